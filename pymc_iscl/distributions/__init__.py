@@ -1,0 +1,1 @@
+"""PyMC distributions whose normaliser is estimated."""

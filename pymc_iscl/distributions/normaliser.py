@@ -1,0 +1,153 @@
+"""A term's pool, tied to the rows and the data that it was fitted to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.distributions.rows import RowIndex, flatten_data
+from pymc_iscl.energy import find_split
+from pymc_iscl.partition.automatic import max_size
+from pymc_iscl.partition.grid import Grid, Plan, Targets
+from pymc_iscl.partition.paths import GeneralPath, Tables, TunedPath
+from pymc_iscl.term import Term
+
+_VERIFIED_PAIRS = 32
+
+
+class Normaliser:
+    """Builds a term's log-likelihood on shared tables, which `load` refills in place.
+
+    Parameters
+    ----------
+    name : str
+    term : Term
+    rows : RowIndex
+    value : ndarray
+        The observations, or a starting value if ``observed`` is false.
+    observed : bool
+    example : list of ndarray
+        One value of each parameter.
+    """
+
+    plan: Plan
+    level: int
+    grid: Grid
+
+    def __init__(
+        self,
+        name: str,
+        term: Term,
+        rows: RowIndex,
+        value: np.ndarray,
+        observed: bool,
+        example: list[np.ndarray],
+    ) -> None:
+        self.name, self.term, self.rows = name, term, rows
+        data, data_rows = flatten_data(value, term.support.shape, rows.row_of)
+        self.counts = np.bincount(data_rows, minlength=rows.n_rows).astype(float)
+        # A component of a mixture sees data that may lie outside its own support.
+        usable = term.support.contains(data) & observed
+        self._sums_data = bool(usable.all())
+        self.data = data[usable].astype(term.support.argument_dtype, copy=False)
+        self.data_rows = data_rows[usable]
+        split = find_split(term.energy, example)
+        self.path = GeneralPath(term.energy) if split is None else TunedPath(term.energy, split)
+        self._shared: list[SharedVariable] = []
+        self._data_tables: tuple[np.ndarray, Tables] | None = None
+
+    def targets(self, params: Sequence[np.ndarray], n_anchors: int) -> Targets:
+        """The densities of the rows, given parameters (A, R, *core)."""
+        term, shape = self.term, (n_anchors, self.rows.n_rows)
+        n_observations = int(self.counts.sum())
+        return Targets(
+            term.energy,
+            term.support,
+            tuple(params),
+            shape,
+            self.data,
+            self.data_rows,
+            n_observations,
+        )
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self._shared)
+
+    @property
+    def max_size(self) -> int:
+        return max_size(self.rows.n_rows)
+
+    def load(self, plan: Plan, level: int, targets: Targets, rng: np.random.Generator) -> None:
+        """Draw a pool from a plan, and use it from now on."""
+        self.plan, self.level, self.grid = plan, level, plan.draw(level, rng)
+        if not self.split_holds(targets, rng):
+            self.path, self._shared, self._data_tables = GeneralPath(self.term.energy), [], None
+        centres = plan.centres[plan.frame_of_row]
+        if self._data_tables is None or not np.array_equal(self._data_tables[0], centres):
+            self._data_tables = centres, self.path.data_tables(self.data, self.data_rows, centres)
+        self._tables = self.path.tables(self.grid, plan.centres)
+        arrays = [plan.frame_of_row, self.counts, *self._tables, *self._data_tables[1]]
+        if not self._shared:
+            shapes = [array.shape for array in arrays[:2]] + [(None, *self.term.support.shape)]
+            shapes += [(None,) * array.ndim for array in arrays[3:]]
+            if self.path.name == GeneralPath.name:
+                shapes[3] = (None, None, *self.term.support.shape)
+            pairs = zip(arrays, shapes, strict=True)
+            self._shared = [pytensor.shared(array, shape=shape) for array, shape in pairs]
+        for shared, array in zip(self._shared, arrays, strict=True):
+            shared.set_value(array, borrow=True)
+
+    def split_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
+        """Whether the tuned path, if it is in use, gives the general path's numbers."""
+        if not isinstance(self.path, TunedPath):
+            return True
+        anchors = np.arange(_VERIFIED_PAIRS) % targets.shape[0]
+        if len(self.data):
+            chosen = rng.integers(len(self.data), size=_VERIFIED_PAIRS)
+            x, rows = self.data[chosen], self.data_rows[chosen]
+        else:
+            rows = rng.integers(self.rows.n_rows, size=_VERIFIED_PAIRS)
+            x = self.grid.points[self.plan.frame_of_row[rows], self.grid.size // 3]
+        params, frames = targets.at(anchors, rows), self.plan.frame_of_row[rows]
+        return self.path.fits(self.grid) and self.path.agrees(
+            self.grid, self.plan.centres, params, frames, x
+        )
+
+    def log_z(
+        self, targets: Targets, tables: Tables | None = None, plan: Plan | None = None
+    ) -> np.ndarray:
+        """log Zhat (A, R) from the pool in use, or from the tables of another and its plan."""
+        tables, plan = tables or self._tables, plan or self.plan
+        params = [param.reshape(-1, *param.shape[2:]) for param in targets.params]
+        frames = np.tile(plan.frame_of_row, targets.shape[0])
+        return self.path.log_z(tables, params, frames).reshape(targets.shape)
+
+    def logp(
+        self,
+        value: TensorVariable,
+        params: Sequence[TensorVariable],
+        nudge: TensorVariable | None = None,
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """The pointwise log-likelihood and its sum.
+
+        With a ``nudge`` (R,), which is added to log Zhat, the graphs follow later calls of `load`.
+        Otherwise the tables are constants: nutpie spends half a second on each shared variable.
+        """
+        frozen = (pt.constant(shared.get_value(borrow=True)) for shared in self._shared)
+        frames, counts, *tables = frozen if nudge is None else self._shared
+        log_z, total = self.path.graphs(tables, self.rows.select(params), frames, counts)
+        if nudge is not None:
+            log_z += nudge
+            total = None if total is None else total - (counts * nudge).sum()
+        if not self._sums_data:
+            pointwise = self.term.log_phi(value, params) - self.rows.spread(log_z)
+            return pointwise, pointwise.sum()
+        log_phi = self.term.energy(value, params)
+        if total is None:
+            repeats = self.counts.sum() / log_phi.size
+            total = log_phi.sum() * repeats - (counts * log_z).sum()
+        return log_phi - self.rows.spread(log_z), total

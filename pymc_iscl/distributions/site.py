@@ -1,0 +1,60 @@
+"""A marker that shows where a term's log density stands in a model's graph."""
+
+from typing import Any
+
+from pytensor.compile import optdb
+from pytensor.gradient import disconnected_type
+from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
+from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.tensor.math import Sum
+
+from pymc_iscl.term import Term
+
+
+class Site(Op):
+    """Takes (pointwise, total, value, *params) and returns ``pointwise``.
+
+    Rewriting removes the marker, and replaces its sum by ``total``, which may cost far less.
+    """
+
+    view_map = {0: [0]}  # noqa: RUF012
+
+    def __init__(self, term: Term, normaliser: Any = None) -> None:
+        self.term, self.normaliser = term, normaliser
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, inputs, [inputs[0].type()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        outputs[0][0] = inputs[0]
+
+    def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
+        return shapes[:1]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[i == 0] for i in range(len(node.inputs))]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        return [cotangents[0], *(disconnected_type() for _ in inputs[1:])]
+
+
+@_vectorize_node.register(Site)
+def _vectorize(op: Site, node: Apply, pointwise: Variable, *_: Variable) -> list[Variable]:
+    return [pointwise]
+
+
+@node_rewriter([Site])
+def _remove(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable]:
+    [output], (pointwise, total, *_) = node.outputs, node.inputs
+    sums = {
+        client.outputs[0]: total
+        for client, _ in fgraph.clients[output]
+        if isinstance(client.op, Sum) and client.outputs[0].ndim == 0
+    }
+    return sums | {output: pointwise} if len(sums) < len(fgraph.clients[output]) else sums
+
+
+# Samplers canonicalize before they differentiate, so the gradient is that of the total too.
+optdb["canonicalize"].register("iscl_remove_site", _remove, "fast_run", "fast_compile")
+optdb.register("iscl_remove_sites", in2out(_remove), "minimum_compile", position=0.05)

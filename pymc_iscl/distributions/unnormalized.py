@@ -1,0 +1,203 @@
+"""The distribution of an unnormalised log density."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import _logcdf, _logprob
+from pytensor.compile import optdb
+from pytensor.graph import Apply, Constant, FunctionGraph, Variable, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_iscl.distributions.normaliser import Normaliser
+from pymc_iscl.distributions.observed import convert_observed
+from pymc_iscl.distributions.site import Site
+from pymc_iscl.distributions.stamp import Stamp
+from pymc_iscl.distributions.unprepared import DrawEvents, OnDemandLogZ, draw_events
+from pymc_iscl.energy import Energy, Signature
+from pymc_iscl.energy.trace import as_parameter
+from pymc_iscl.errors import UnsupportedError
+from pymc_iscl.graphs import evaluate, is_data
+from pymc_iscl.partition.fixed import points_in_support
+from pymc_iscl.partition.general import log_z_graph
+from pymc_iscl.partition.on_demand import Resolver
+from pymc_iscl.partition.pool import Pool
+from pymc_iscl.supports import Support
+from pymc_iscl.term import Term
+
+type Prepared = tuple[tuple[Stamp, Normaliser], ...]
+
+
+class UnnormalizedRV(RandomVariable):
+    """A term's random variable. `prepare` gives a model's nodes a new op, with ``prepared`` pools.
+
+    Copies of a model have nodes of their own, so preparing one leaves the others as they were.
+    """
+
+    name = "unnormalized"
+    _print_name = ("Unnormalized", "\\operatorname{Unnormalized}")
+    __props__ = (*RandomVariable.__props__, "term", "prepared")
+
+    def __init__(self, *, term: Term, prepared: Prepared = (), **kwargs: Any) -> None:
+        self.term, self.prepared = term, prepared
+        defaults = {"signature": str(term.energy.signature), "dtype": term.support.dtype}
+        super().__init__(**(defaults | kwargs))
+
+    def __str__(self) -> str:
+        return f'unnormalized_rv{{"{self.signature}"}}'
+
+    def _supp_shape_from_params(self, *_: Any, **__: Any) -> tuple[int, ...]:
+        return self.term.support.shape
+
+    def rng_fn(self, rng: np.random.Generator, *args: Any) -> np.ndarray:
+        return draw_events(self.term, Resolver(), args[:-1], args[-1], rng)
+
+
+def _log_z_unprepared(
+    op: UnnormalizedRV, value: TensorVariable, params: Sequence[TensorVariable]
+) -> TensorVariable:
+    term = op.term
+    if term.pool is not None:
+        points, log_weights = points_in_support(term.pool, term.support)
+        centre = points[np.where(log_weights > -np.inf, log_weights, np.inf).argmin()]
+        return log_z_graph(term.energy, params, *map(pt.as_tensor, (points, log_weights, centre)))
+    log_z = OnDemandLogZ(term, evaluate(value) if is_data(value) else None, bool(op.prepared))
+    if all(isinstance(var, Constant) for var in graph_inputs(params)):
+        return pt.as_tensor(log_z.log_z([evaluate(param) for param in params]), dtype="float64")
+    return log_z(*params)
+
+
+@_logprob.register(UnnormalizedRV)
+def _logp(
+    op: UnnormalizedRV,
+    values: Sequence[TensorVariable],
+    rng: Any,
+    size: Any,
+    *params: Any,
+    **_: Any,
+) -> TensorVariable:
+    [value] = values
+    for stamp, normaliser in op.prepared:
+        if stamp.matches(value, params):
+            return Site(op.term, normaliser)(*normaliser.logp(value, params), value, *params)
+    pointwise = op.term.log_phi(value, params) - _log_z_unprepared(op, value, params)
+    return Site(op.term)(pointwise, pointwise.sum(), value, *params)
+
+
+@_logcdf.register(UnnormalizedRV)
+def _refuse_logcdf(op: UnnormalizedRV, *_: Any, **__: Any) -> None:
+    raise UnsupportedError(
+        "Unnormalized has no distribution function, so pm.Censored and pm.Truncated do not apply. "
+        "To truncate it, narrow its support: support=iscl.supports.Interval(lower, upper)."
+    )
+
+
+@_support_point.register(UnnormalizedRV)
+def _typical_value(op: UnnormalizedRV, rv: TensorVariable, *_: Any) -> TensorVariable:
+    return pt.broadcast_to(op.term.typical, rv.shape)
+
+
+@_default_transform.register(UnnormalizedRV)
+def _transform(op: UnnormalizedRV, rv: TensorVariable) -> Any:
+    return op.term.support.transform()
+
+
+@node_rewriter([UnnormalizedRV])
+def _draw_in_python(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    return DrawEvents(node.op.term, node.outputs[1].type).make_node(*node.inputs).outputs
+
+
+optdb.register("iscl_draw_in_python", in2out(_draw_in_python), "fast_run", position=40)
+
+
+def _check_support(support: Any) -> None:
+    if not isinstance(support, Support):
+        raise TypeError(
+            f"support must be a sample space, such as iscl.supports.Real(); got {support!r}."
+        )
+
+
+class Unnormalized(pm.Distribution):
+    """A distribution known up to its normaliser: phi(x | params) / Z(params).
+
+    Parameters
+    ----------
+    name : str
+    *params : tensor_like
+        Each is (..., *core). Leading axes broadcast against the observations.
+    log_phi : callable
+        ``log_phi(x, *params)``, written in PyTensor for ONE observation. It returns a scalar.
+    support : Support
+        One of `pymc_iscl.supports`. It gives the shape of one observation.
+    signature : str, optional
+        Core dimensions, such as ``"(k),()->(d)"``. By default every parameter is a scalar.
+    pool : Pool, optional
+        Points for Zhat, used as given and never adapted. By default the pool is automatic.
+    **kwargs
+        As for any PyMC distribution: ``observed`` (..., *event), ``dims``, ``shape`` and so on.
+    """
+
+    rv_type = UnnormalizedRV
+
+    def __new__(
+        cls, name: str, *params: Any, support: Support, observed: Any = None, **kwargs: Any
+    ) -> TensorVariable:
+        _check_support(support)
+        if observed is not None:
+            observed, kwargs["typical"] = convert_observed(name, observed, support)
+        return super().__new__(cls, name, *params, support=support, observed=observed, **kwargs)
+
+    @classmethod
+    def dist(
+        cls,
+        *params: Any,
+        log_phi: Callable[..., Any],
+        support: Support,
+        signature: str | None = None,
+        pool: Pool | None = None,
+        typical: np.ndarray | None = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        """The distribution outside a model. ``typical`` is an event at which samplers start."""
+        _check_support(support)
+        if pool is not None and not isinstance(pool, Pool):
+            raise TypeError(
+                f"pool must be an iscl.Pool, such as Pool.draw(proposal, size): {pool!r}"
+            )
+        if pool is not None and pool.points.shape[1:] != support.shape:
+            raise ValueError(
+                f"The pool's points have shape {pool.points.shape[1:]}, but the events of "
+                f"{support!r} have shape {support.shape}."
+            )
+        tensors = [as_parameter(param) for param in params]
+        parsed = Signature.parse(signature, len(params), support.shape)
+        energy = Energy(log_phi, tensors, parsed, support.shape, support.argument_dtype)
+        term = Term(energy, support, pool, support.interior_point if typical is None else typical)
+        return super().dist(tensors, term=term, **kwargs)
+
+    @staticmethod
+    def _op(
+        *params: TensorVariable, term: Term, size: Any = None, rng: Any = None
+    ) -> TensorVariable:
+        rng = rng or pt.random.shared_rng(seed=None)
+        try:
+            _, rv = UnnormalizedRV(term=term)(*params, size=size, rng=rng, return_next_rng=True)
+            batches = zip(params, term.energy.signature.param_ndims, strict=True)
+            known = [rv.type.shape[: rv.ndim - len(term.support.shape)]]
+            known += [param.type.shape[: param.ndim - ndim] for param, ndim in batches]
+            np.broadcast_shapes(*([length or 1 for length in shape] for shape in known))
+        except ValueError as error:
+            raise ValueError(
+                f"Parameters of shapes {[param.type.shape for param in params]} do not broadcast "
+                'against the observations. A vector parameter needs a signature, like "(k),()->()".'
+            ) from error
+        return rv
+
+    rv_op = _op

@@ -1,0 +1,86 @@
+"""The exponential-family form of an energy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Apply, FunctionGraph, Variable, clone_replace, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.rewriting.basic import constant_folding
+from pytensor.tensor.shape import Shape
+
+from pymc_iscl.energy.expansion import Expander, NotSeparable
+from pymc_iscl.energy.trace import Energy, Params
+from pymc_iscl.graphs import ArrayFunction
+
+_MAX_STATISTICS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """log phi = natural . statistics + base + offset, as graphs of an `Energy`'s inputs.
+
+    ``natural`` (size,) and ``offset`` depend on the parameters, ``statistics`` (size,) and
+    ``base`` on x. All four depend on ``centre``, an event near the mass of phi.
+    """
+
+    centre: TensorVariable
+    natural: TensorVariable
+    statistics: TensorVariable
+    base: TensorVariable
+    offset: TensorVariable
+    size: int
+
+
+@node_rewriter([Shape])
+def _known_shape(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    shape = node.inputs[0].type.shape
+    return None if None in shape else [pt.constant(np.array(shape, dtype="int64"))]
+
+
+def _with_static_shapes(output: Variable, sized: dict[Variable, Variable]) -> Variable:
+    fgraph = FunctionGraph(
+        outputs=[clone_replace(output, sized, rebuild_strict=False)], clone=True, copy_inputs=False
+    )
+    in2out(_known_shape, constant_folding).rewrite(fgraph)
+    return fgraph.outputs[0]
+
+
+def _concatenate(pieces: Sequence[TensorVariable]) -> TensorVariable:
+    if all(piece.ndim == 0 for piece in pieces):
+        return pt.stack(pieces)
+    return pt.concatenate([piece.ravel() for piece in pieces])
+
+
+def find_split(energy: Energy, example: Params) -> Split | None:
+    """The split that the graph shows, if any. ``example`` gives the parameters' shapes."""
+    sized = {
+        var: pt.specify_shape(var, value.shape) if None in var.type.shape else var
+        for var, value in zip(energy.params, example, strict=True)
+    }
+    centre, zero = energy.x.type(), pt.constant(np.float64(0))
+    expander = Expander(energy.x, centre, energy.params)
+    try:
+        products = expander(_with_static_shapes(energy.output, sized))
+    except (NotSeparable, RecursionError):
+        return None
+    varying = [p for p in products if p.atoms and expander.has_params(p.coefficient)]
+    if not varying:
+        return None
+    natural = _concatenate([product.coefficient for product in varying])
+    [values] = ArrayFunction([centre, *energy.params], [natural], simplify=False)(
+        np.zeros(energy.event_shape), *example
+    )
+    if values.size > _MAX_STATISTICS:
+        return None
+    fixed = [p for p in products if p.atoms and not expander.has_params(p.coefficient)]
+    return Split(
+        centre=centre,
+        natural=natural,
+        statistics=_concatenate([product.statistic for product in varying]),
+        base=sum((product.value for product in fixed), zero),
+        offset=sum((product.coefficient for product in products if not product.atoms), zero),
+        size=values.size,
+    )

@@ -1,0 +1,184 @@
+"""Trace ``log_phi`` for one observation, and apply it to batches."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pymc.model.core import BlockModelAccess
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph import Constant, FunctionGraph, Variable, vectorize_graph
+from pytensor.graph.rewriting.basic import MergeOptimizer, in2out
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from pymc_iscl.graphs import ArrayFunction, chunks, inline_inner_graphs
+
+type Params = Sequence[np.ndarray]
+
+_CORE = r"\((?:\w+(?:,\w+)*)?,?\)"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The number of core dimensions of each parameter, and of one event."""
+
+    param_ndims: tuple[int, ...]
+    event_ndim: int
+
+    @classmethod
+    def parse(cls, text: str | None, n_params: int, event_shape: tuple[int, ...]) -> "Signature":
+        if text is None:
+            return cls((0,) * n_params, len(event_shape))
+        compact = text.replace(" ", "")
+        if not re.fullmatch(rf"({_CORE}(,{_CORE})*)?->{_CORE}", compact):
+            raise ValueError(f'Cannot read signature={text!r}. Write it like "(k),()->(d)".')
+        *params, event = (len(re.findall(r"\w+", core)) for core in re.findall(_CORE, compact))
+        if len(params) != n_params:
+            raise ValueError(f"signature={text!r} has {len(params)} inputs, for {n_params} params.")
+        if event != len(event_shape):
+            raise ValueError(
+                f"signature={text!r} gives an observation {event} dimension(s), but the support "
+                f"or pool has events of shape {event_shape}. Make them agree: for vectors of "
+                'length 3, use "->(d)" with Real(3), or with an Interval whose bounds are arrays.'
+            )
+        return cls(tuple(params), event)
+
+    def __str__(self) -> str:
+        def core(prefix: str, ndim: int) -> str:
+            return f"({','.join(f'{prefix}{axis}' for axis in range(ndim))})"
+
+        inputs = ",".join(core(f"p{i}_", ndim) for i, ndim in enumerate(self.param_ndims))
+        return f"{inputs}->{core('x', self.event_ndim)}"
+
+
+def as_parameter(value: Any) -> TensorVariable:
+    """A tensor in double precision: PyTensor would store 0.5 as float32, and 2 as int8."""
+    tensor = pt.as_tensor(value if isinstance(value, Variable) else np.asarray(value))
+    return tensor.astype("float64" if tensor.dtype.startswith("float") else "int64")
+
+
+def drop_padding(tensor: TensorVariable, core_ndim: int) -> TensorVariable:
+    """Remove leading batch axes of length one, so that shared work is not batched."""
+    batch = tensor.type.broadcastable[: tensor.ndim - core_ndim]
+    padding = (*batch, False).index(False)
+    return tensor.squeeze(tuple(range(padding))) if padding else tensor
+
+
+def _refuse_closures(output: Variable, inputs: Sequence[Variable]) -> None:
+    foreign = [
+        var
+        for var in ancestors([output])
+        if (var.owner is None and not isinstance(var, Constant) and var not in inputs)
+        or (var.owner is not None and isinstance(var.owner.op, RNGConsumerOp))
+    ]
+    if foreign:
+        names = sorted({var.name for var in foreign if var.name}) or ["a random variable"]
+        kind = "data" if all(isinstance(var, SharedVariable) for var in foreign) else "variable"
+        raise ValueError(
+            f"log_phi closes over the model {kind} {', '.join(names)}. Make it an argument of "
+            "log_phi and pass it as a parameter: Unnormalized(name, a, b, log_phi=...)."
+        )
+
+
+def _trace(log_phi: Callable[..., Any], inputs: list[TensorVariable]) -> TensorVariable:
+    shapes = ", ".join(str(var.type.shape).replace("None", "?") for var in inputs)
+    context = (
+        f"It was called for ONE observation, as log_phi(x, *params) with shapes {shapes}. A "
+        'vector or matrix parameter needs a signature, such as "(k),()->()".'
+    )
+    try:
+        with BlockModelAccess(error_msg_on_access="log_phi cannot create model variables."):
+            output = pt.as_tensor(log_phi(*inputs))
+    except Exception as error:
+        raise TypeError(
+            f"log_phi failed on symbolic inputs ({type(error).__name__}: {error}). Write it with "
+            "pytensor.tensor or pm.math (pt.log, pt.gammaln, pt.switch), not with NumPy, SciPy, "
+            f"math or Python's if. {context}"
+        ) from error
+    _refuse_closures(output, inputs)
+    if not all(output.type.broadcastable):
+        raise ValueError(
+            f"log_phi must return a scalar, but returned shape {output.type.shape}. Sum over the "
+            f"entries of the observation. {context}"
+        )
+    output = output.squeeze().astype("float64")
+    if inputs[0] not in ancestors([output]):
+        output += pt.zeros_like(inputs[0].sum(), dtype="float64")
+    fgraph = FunctionGraph(inputs, [output], clone=True, copy_inputs=False)
+    inline_inner_graphs.rewrite(fgraph)
+    in2out(local_check_parameter_to_ninf_switch).rewrite(fgraph)
+    MergeOptimizer().rewrite(fgraph)
+    return fgraph.outputs[0]
+
+
+def batched(variable: Variable, *batch: int | None) -> TensorVariable:
+    """A placeholder for a batch of values of a variable."""
+    return pt.tensor(dtype=variable.dtype, shape=(*batch, *variable.type.shape))
+
+
+class Energy:
+    """The graph of log phi for one observation ``x`` and one value of each of ``params``."""
+
+    def __init__(
+        self,
+        log_phi: Callable[..., Any],
+        params: Sequence[TensorVariable],
+        signature: Signature,
+        event_shape: tuple[int, ...],
+        dtype: str,
+    ) -> None:
+        if not callable(log_phi):
+            raise TypeError(f"log_phi must be a function log_phi(x, *params), got {log_phi!r}.")
+        self.signature, self.event_shape = signature, event_shape
+        self.x = pt.tensor("x", dtype=dtype, shape=event_shape)
+        self.params = []
+        for i, (param, ndim) in enumerate(zip(params, signature.param_ndims, strict=True)):
+            if param.ndim < ndim:
+                raise ValueError(
+                    f"The signature gives parameter {i + 1} {ndim} dimension(s), "
+                    f"but it has {param.ndim}."
+                )
+            core_shape = param.type.shape[param.ndim - ndim :]
+            self.params.append(pt.tensor(dtype=param.dtype, shape=core_shape))
+        self.output = _trace(log_phi, [self.x, *self.params])
+        self._functions: dict[bool, ArrayFunction] = {}
+
+    def bind(
+        self, graphs: Any, params: Sequence[TensorVariable], others: dict[Variable, TensorVariable]
+    ) -> Any:
+        """Apply graphs of this energy's inputs to batches, whose leading axes broadcast."""
+        values = {**dict(zip(self.params, params, strict=True)), **others}
+        return vectorize_graph(
+            graphs,
+            {var: drop_padding(value, var.ndim).astype(var.dtype) for var, value in values.items()},
+        )
+
+    def __call__(self, x: TensorVariable, params: Sequence[TensorVariable]) -> TensorVariable:
+        """log phi as a tensor, with the broadcast batch shape of ``x`` and ``params``."""
+        ndims = [value.ndim - var.ndim for value, var in zip(params, self.params, strict=True)]
+        batch_ndim = max([x.ndim - self.x.ndim, *ndims])
+        return pt.atleast_Nd(self.bind(self.output, params, {self.x: x}), n=batch_ndim)
+
+    def evaluate(self, points: np.ndarray, params: Params) -> np.ndarray:
+        """log phi ``(B, M)`` at points ``(B or 1, M, *event)``, for parameters ``(B, *core)``."""
+        n_rows, n_points = max([len(points), *map(len, params)]), points.shape[1]
+        shared = len(points) == 1
+        if shared not in self._functions:
+            x = batched(self.x, None) if shared else batched(self.x, None, None)
+            rows = [batched(param, None) for param in self.params]
+            self._functions[shared] = ArrayFunction(
+                [x, *rows], [self(x, [row[:, None] for row in rows])]
+            )
+        values = np.empty((n_rows, n_points))
+        width = prod(self.event_shape) + max((p[0].size for p in params), default=0) // 4
+        for rows in chunks(n_rows, n_points * width):
+            for columns in chunks(n_points, width):
+                block = points[0, columns] if shared else points[rows, columns]
+                [values[rows, columns]] = self._functions[shared](block, *(p[rows] for p in params))
+        return values

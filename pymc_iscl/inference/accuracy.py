@@ -1,0 +1,156 @@
+"""How far the error of Zhat moves a posterior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_iscl.distributions.normaliser import Normaliser
+from pymc_iscl.errors import UnsupportedError
+from pymc_iscl.partition.automatic import plan_for
+from pymc_iscl.partition.grid import Grid, Plan, Targets
+
+_FRESH_ANCHORS = 48
+_FRESH_GRIDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """S points (S, P) that stand for a posterior, with the V quantities (S, V) to be accurate.
+
+    ``sds`` (V,) are the quantities' posterior sds, the unit of error. ``spreads`` says whether
+    the sds must be accurate too, or only the means.
+    """
+
+    points: np.ndarray
+    weights: np.ndarray
+    values: np.ndarray
+    sds: np.ndarray
+    spreads: bool = True
+
+    @classmethod
+    def of_points(cls, points: np.ndarray) -> "Sample":
+        return cls(points, np.full(len(points), 1 / len(points)), points, points.std(0))
+
+    @np.errstate(all="ignore")
+    def response(self, errors: np.ndarray) -> np.ndarray:
+        """The change (2, n, V) in each mean and sd, in sds, from n errors (n, S) in log density.
+
+        The change is taken to first order. Re-weighting gives the same where the error is small,
+        but saturates where it is large.
+        """
+        centred = self.values - self.weights @ self.values
+        scores = np.where(self.sds > 0, centred / self.sds, 0.0)
+        tilts = (errors - (errors @ self.weights)[:, None]) * self.weights
+        changes = np.array([tilts @ scores, tilts @ scores**2 / 2 * self.spreads])
+        return np.nan_to_num(changes, nan=np.inf, posinf=np.inf, neginf=np.inf)
+
+
+@np.errstate(over="ignore")
+def _rms(changes: np.ndarray) -> np.ndarray:
+    return np.sqrt((changes**2).sum(1) / max(1, changes.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class TermError:
+    """A term's effect on posterior means and sds, in posterior sds.
+
+    ``replicated`` (2, n, V) holds the effect of each replicate's error, and ``cut`` (2, V) that
+    of the mass near the end of the range of floating point. ``absolute`` is the typical error
+    of the log-likelihood itself.
+    """
+
+    replicated: np.ndarray
+    cut: np.ndarray
+    absolute: float
+
+    @property
+    def random(self) -> np.ndarray:
+        return _rms(self.replicated)
+
+    @property
+    def total(self) -> np.ndarray:
+        return np.hypot(self.random, self.cut)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of the errors in the means: (V, V)."""
+        shifts = self.replicated[0]
+        return shifts.T @ shifts / len(shifts) + np.diag(self.cut[0] ** 2)
+
+
+def _shell(normaliser: Normaliser, grids: list[Grid], depth: int) -> Grid:
+    """The points of all the grids in one shell of the support; the outermost has depth 0."""
+    parts = []
+    for grid in grids:
+        in_shell = np.floor(normaliser.term.support.headroom(grid.points)) == depth
+        kept = in_shell.any(0)
+        kept[0] = True
+        log_weights = np.where(in_shell, grid.log_weights - np.log(len(grids)), -np.inf)
+        parts.append((grid.points[:, kept], log_weights[:, kept]))
+    return Grid(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+
+
+def _share_out_of_reach(
+    normaliser: Normaliser, targets: Targets, grids: list[Grid], log_z: np.ndarray
+) -> np.ndarray:
+    """The share (A, R) of Z beyond the last shell, if the shells' masses go on falling alike."""
+    shells = [_shell(normaliser, grids, depth) for depth in (0, 1)]
+    masses = np.nan_to_num(np.exp(_log_z(normaliser, targets, shells, normaliser.plan) - log_z))
+    ratio = np.fmin(masses[0] / masses[1], 0.95)
+    return np.minimum(masses[0] * ratio / (1 - ratio), 1)
+
+
+def _log_z(normaliser: Normaliser, targets: Targets, grids: list[Grid], plan: Plan) -> np.ndarray:
+    tables = (normaliser.path.tables(grid, plan.centres) for grid in grids)
+    return np.array([normaliser.log_z(targets, each, plan) for each in tables])
+
+
+@np.errstate(all="ignore")
+def term_error(
+    normaliser: Normaliser,
+    targets: Targets,
+    sensitivity: np.ndarray,
+    sample: Sample,
+    rng: np.random.Generator,
+) -> TermError:
+    """Measure a pool against its replicates. ``sensitivity`` is d log density / d log Zhat."""
+    plan, none = normaliser.plan, np.zeros((2, len(sample.sds)))
+    grids = plan.replicates(normaliser.grid, normaliser.level, rng)
+    if not grids:
+        return TermError(none[:, None], none, 0.0)
+    log_z = _log_z(normaliser, targets, grids, plan)
+    errors = (plan.errors(log_z) * sensitivity).sum(-1)
+    cut = none
+    if plan.refinable:
+        lost = _share_out_of_reach(normaliser, targets, grids, log_z.mean(0))
+        cut = _rms(sample.response((lost * sensitivity).sum(-1)[None]))
+    return TermError(sample.response(errors), cut, float(np.sqrt((errors**2).mean())))
+
+
+@np.errstate(all="ignore")
+def missed_mass(
+    normaliser: Normaliser,
+    targets: Targets,
+    sensitivity: np.ndarray,
+    sample: Sample,
+    error: TermError,
+    rng: np.random.Generator,
+) -> float:
+    """The shift, in sds, that a pool fitted afresh reveals, where chance cannot explain it.
+
+    Replicates share their design, so they all miss the same regions. Raises if phi is not
+    integrable at one of the sample's first points, which should be its extremes.
+    """
+    if normaliser.plan.route == "enumeration":
+        return 0.0
+    try:
+        plan = plan_for(targets.first(_FRESH_ANCHORS), rng)
+    except UnsupportedError:
+        return 0.0  # A given pool, on a support that has no automatic one.
+    level = normaliser.level if normaliser.plan.refinable else 2
+    fresh = _log_z(normaliser, targets, [plan.draw(level, rng) for _ in range(_FRESH_GRIDS)], plan)
+    shifts = sample.response(((normaliser.log_z(targets) - fresh) * sensitivity).sum(-1))
+    # The least of the shifts, so that an unlucky fresh pool cannot accuse a good one.
+    shift = np.abs(shifts).min(1)
+    chance = 4 * error.total + 2 * np.nan_to_num(shifts.std(1))
+    return float(np.max(shift, where=shift > chance, initial=0.0))

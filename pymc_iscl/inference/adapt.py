@@ -1,0 +1,90 @@
+"""Fit the pools to a posterior before it is sampled, from its Laplace approximation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_iscl.errors import NotIntegrableError
+from pymc_iscl.inference.accuracy import Sample, TermError
+from pymc_iscl.inference.mode import find_mode, replan
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.inference.refine import precision_error, refine, worst
+
+DEFAULT_TOLERANCE = 0.05
+PLAN_ANCHORS = 48
+_PAIRS = 32
+# Half of the anchors lie twice as far out as the approximation says, as a margin.
+_INFLATION = np.sqrt((1 + 2**2) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """The mode and the points around it. If ``is_gaussian``, they stand for the posterior."""
+
+    optimum: Optimum
+    points: np.ndarray
+    is_gaussian: bool
+    errors: list[TermError]
+
+
+def _laplace_points(
+    objective: Objective, optimum: Optimum, rng: np.random.Generator
+) -> tuple[np.ndarray, bool]:
+    """The mode and plausible points around it, and whether the posterior is close to normal."""
+    n_free, top = optimum.root.shape[1], objective(optimum.point)[0]
+    scores = rng.standard_normal((_PAIRS, n_free)) * np.resize([1.0, 2.0], (_PAIRS, 1))
+    scores = np.hstack([scores, -scores]).reshape(2 * _PAIRS, n_free)
+    for shrinkage in 0.25 ** np.arange(12):
+        points = optimum.point + shrinkage * (optimum.root @ scores.T).T
+        falls = top - np.array([objective(point)[0] for point in points])
+        plausible = falls < n_free + 5 * np.sqrt(n_free) + 8
+        if plausible.mean() > 0.25:
+            break
+    misfit = (falls - (scores**2).sum(1) / 2)[np.resize([True, True, False, False], len(falls))]
+    is_gaussian = optimum.converged and shrinkage == 1 and np.abs(misfit).max() < 1.5
+    is_gaussian &= n_free == len(optimum.point) and optimum.has_curvature
+    return np.vstack([optimum.point, points[plausible]]), bool(is_gaussian)
+
+
+def _fit_to_integrable(
+    objective: Objective, points: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Fit the pools, dropping points at which phi is not integrable: their likelihood is zero."""
+    for _ in range(len(points)):
+        try:
+            replan(objective, points[:PLAN_ANCHORS], rng)
+            break
+        except NotIntegrableError as error:
+            if 0 in error.anchors:
+                raise
+            points = np.delete(points, error.anchors, axis=0)
+    return points
+
+
+def adapt(
+    objective: Objective,
+    tolerance: float | None,
+    rng: np.random.Generator,
+    start: np.ndarray | None = None,
+) -> Adaptation:
+    """Find the mode, and fit and grow the pools around it.
+
+    Raises at once if an automatic pool cannot come near the tolerance.
+    """
+    optimum = find_mode(objective, rng, start)
+    points, is_gaussian = _laplace_points(objective, optimum, rng)
+    points = _fit_to_integrable(objective, points, rng)
+    errors = refine(objective, Sample.of_points(points), tolerance or DEFAULT_TOLERANCE, rng)
+    automatic = [n.plan.refinable for n in objective.normalisers]
+    if (
+        tolerance
+        and is_gaussian
+        and all(automatic)
+        and worst(errors) > 1.5 * _INFLATION * tolerance
+    ):
+        raise precision_error(objective, errors, [0.0] * len(errors), tolerance)
+    if optimum.converged and np.linalg.norm(optimum.root.T @ objective(optimum.point)[1]) > 0.01:
+        free = np.abs(optimum.root).sum(1) > 0
+        optimum = maximise(objective, optimum.point, free, optimum.root)
+    return Adaptation(optimum, points, is_gaussian, errors)

@@ -1,0 +1,112 @@
+"""Check the pools at the draws of a sampler, and record the outcome in its result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from pymc_iscl.inference.accuracy import Sample, TermError, missed_mass, term_error
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.refine import combined, worst
+
+_DRAWS, _FEWEST_DRAWS = 384, 96
+_EXTREMES = 24
+# Evaluations of phi per replicate, beyond which fewer draws are checked.
+_WORK = 2**24
+
+
+def draws_as_sample(
+    objective: Objective, posterior: xr.Dataset, rng: np.random.Generator
+) -> Sample:
+    """A typical draw, the extreme ones and a random subset, weighted to stand for them all."""
+    n_draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+    flat = {
+        name: array.transpose("chain", "draw", ...).values.reshape(n_draws, *array.shape[2:])
+        for name, array in posterior.items()
+    }
+    names = [rv.name for rv in objective.variables.rvs]
+    free = np.hstack([flat[name].reshape(n_draws, -1) for name in names])
+    typical = np.abs(free.argsort(0).argsort(0) - n_draws / 2).sum(1).argmin()
+    extremes = rng.permutation(np.setdiff1d([free.argmin(0), free.argmax(0)], typical))[:_EXTREMES]
+    certain = np.r_[typical, extremes]
+    work = sum(n.grid.size * n.rows.n_rows for n in objective.normalisers)
+    wanted = int(np.clip(_WORK // max(work, 1), _FEWEST_DRAWS, _DRAWS))
+    others = rng.permutation(np.setdiff1d(np.arange(n_draws), certain))[:wanted]
+    chosen = np.r_[certain, others]
+    share = (n_draws - len(certain)) / max(1, len(others))
+    weights = np.r_[np.ones(len(certain)), np.full(len(others), share)] / n_draws
+    points = np.array([objective.variables.flat({n: flat[n][i] for n in names}) for i in chosen])
+    values = np.hstack(
+        [array[chosen].reshape(len(chosen), -1) for array in flat.values()], dtype=float
+    )
+    # A draw that rounds onto a bound has no unconstrained value.
+    usable = np.isfinite(points).all(1)
+    points, values, weights = (
+        points[usable],
+        values[usable],
+        weights[usable] / weights[usable].sum(),
+    )
+    with np.errstate(all="ignore"):
+        sds = np.sqrt(weights @ (values - weights @ values) ** 2)
+        varies = sds > 1e-14 * np.abs(values).max(0)
+    return Sample(points, weights, np.where(varies, values, 0.0), np.where(varies, sds, 0.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Each term's error at a sampler's draws, and the shift that a fresh pool revealed."""
+
+    sample: Sample
+    errors: list[TermError]
+    missed: list[float]
+
+    @property
+    def worst(self) -> float:
+        return max([worst(self.errors), *self.missed])
+
+    def mcse_z(self, posterior: xr.Dataset) -> xr.Dataset:
+        """The standard error that Zhat adds to each posterior mean, in its own units."""
+        relative = combined(self.errors)[0] if self.errors else np.zeros(len(self.sample.sds))
+        sds = posterior.astype(float).std(["chain", "draw"], skipna=False)
+        ends = np.cumsum([array.size for array in sds.values()])
+        parts = zip(sds.items(), np.split(relative, ends[:-1]), strict=True)
+        return xr.Dataset({name: sd * part.reshape(sd.shape) for (name, sd), part in parts})
+
+
+def check_draws(objective: Objective, posterior: xr.Dataset, rng: np.random.Generator) -> Check:
+    sample = draws_as_sample(objective, posterior, rng)
+    errors, missed = [], []
+    for term in objective.terms_at(sample.points):
+        errors.append(term_error(*term, sample, rng))
+        missed.append(missed_mass(*term, sample, errors[-1], rng))
+        normaliser, targets, _ = term
+        if not normaliser.split_holds(targets, rng):
+            missed[-1] = np.inf
+    return Check(sample, errors, missed)
+
+
+def as_group(
+    objective: Objective, check: Check, posterior: xr.Dataset, tolerance: float | None
+) -> xr.DataTree:
+    """The ``iscl`` group of a result: its errors, and each term's pool."""
+    attrs = {"tolerance": np.nan if tolerance is None else tolerance, "worst_error": check.worst}
+    groups = {"/": xr.Dataset(attrs=attrs), "mcse_z": check.mcse_z(posterior)}
+    for normaliser, error, missed in zip(
+        objective.normalisers, check.errors, check.missed, strict=True
+    ):
+        grid, plan = normaliser.grid, normaliser.plan
+        event_dims = [f"event_{axis}" for axis in range(grid.points.ndim - 2)]
+        groups[f"pools/{normaliser.name}"] = xr.Dataset(
+            {
+                "points": (["frame", "point", *event_dims], grid.points),
+                "log_weights": (["frame", "point"], grid.log_weights),
+                "frame_of_row": ("row", plan.frame_of_row),
+            },
+            attrs={
+                "route": plan.route,
+                "path": normaliser.path.name,
+                "size": grid.size,
+                "error": max(worst([error]), missed),
+            },
+        )
+    return xr.DataTree.from_dict(groups)

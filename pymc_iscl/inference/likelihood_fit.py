@@ -1,0 +1,70 @@
+"""Maximum likelihood (GA) and the MAP, on adaptive pools."""
+
+import numpy as np
+
+from pymc_iscl.inference.accuracy import Sample
+from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE
+from pymc_iscl.inference.estimate import Estimate
+from pymc_iscl.inference.mode import find_mode
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.inference.refine import precision_error, refine, worst
+from pymc_iscl.inference.report import as_estimate, check_estimable, irregularity
+
+# With fewer observations per parameter, the spread of their scores is too noisy to use.
+_SANDWICH_ROWS = 20
+_MAX_SCORES = 2**27
+_RADIUS = 0.1
+
+
+def _axes_sample(optimum: Optimum) -> Sample:
+    """Points close to the optimum that respond to an error as the whole Laplace posterior would."""
+    n_free = optimum.root.shape[1]
+    steps = np.vstack([np.eye(n_free), -np.eye(n_free)])
+    points = optimum.point + _RADIUS * steps @ optimum.root.T
+    # The signs alone respond in the mean, and leave the sds unmoved.
+    weights = np.full(2 * n_free, 1 / (2 * n_free))
+    return Sample(points, weights, steps * n_free / _RADIUS, np.ones(n_free), spreads=False)
+
+
+def _score_covariance(objective: Objective, optimum: Optimum) -> np.ndarray:
+    """The covariance of the score, in coordinates where the model predicts the identity."""
+    n_free, model = optimum.root.shape[1], objective.model
+    if objective.kind != "likelihood" or model.potentials:
+        return np.eye(n_free)
+    sizes = [values.size for values in objective.pointwise(optimum.point)]
+    if min(sizes) < _SANDWICH_ROWS * n_free or sum(sizes) * n_free > _MAX_SCORES:
+        return np.eye(n_free)
+
+    def score(direction: np.ndarray) -> np.ndarray:
+        ahead, behind = (objective.pointwise(optimum.point + h * direction) for h in (0.01, -0.01))
+        return objective.variables.join([a - b for a, b in zip(ahead, behind, strict=True)]) / 0.02
+
+    scores = np.array([score(direction) for direction in optimum.root.T])
+    return scores @ scores.T
+
+
+def fit_likelihood(objective: Objective, method: str, rng: np.random.Generator) -> Estimate:
+    check_estimable(objective.variables, objective.free)
+    optimum = find_mode(objective, rng)
+    problem = irregularity(objective, optimum, objective.variables)
+    n_free = optimum.root.shape[1]
+    monte_carlo = np.full((n_free, n_free), np.nan)
+    covariance = np.eye(n_free)
+    if not problem:
+        errors = refine(objective, _axes_sample(optimum), DEFAULT_TOLERANCE, rng)
+        if worst(errors) > 10 * DEFAULT_TOLERANCE and not any(
+            n.term.pool for n in objective.normalisers
+        ):
+            raise precision_error(objective, errors, [0.0] * len(errors), 10 * DEFAULT_TOLERANCE)
+        monte_carlo = sum((error.covariance for error in errors), np.zeros_like(covariance))
+        # The errors are in the coordinates of the old root; the new one differs by a rotation.
+        polished = maximise(objective, optimum.point, objective.free, optimum.root)
+        change = np.linalg.lstsq(polished.root, optimum.root)[0]
+        optimum, monte_carlo = polished, change @ monte_carlo @ change.T
+        covariance = _score_covariance(objective, optimum) + monte_carlo
+    pairs = zip(objective.normalisers, objective.targets(optimum.point[None]), strict=True)
+    log_z = {n.name: n.log_z(targets)[0, n.rows.row_of] for n, targets in pairs}
+    return as_estimate(
+        method, objective.variables, optimum, covariance, monte_carlo, log_z, problem
+    )

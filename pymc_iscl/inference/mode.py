@@ -1,0 +1,183 @@
+"""Find the mode of an objective, refitting its pools whenever the search outruns them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from pymc_iscl.errors import EnergyError, ISCLError, NotIntegrableError
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.optimise import Optimum, is_regular, maximise
+
+_MAX_ROUNDS = 60
+_TIGHT_MARGIN, _LOOSE_MARGIN = 1.5, 8.0
+_START_TRIES = 30
+
+
+def replan(
+    objective: Objective,
+    points: np.ndarray,
+    rng: np.random.Generator,
+    margin: float | None = None,
+) -> None:
+    """Fit every pool to the points (A, P); with a ``margin``, to the data alone."""
+    for normaliser, targets in zip(objective.normalisers, objective.targets(points), strict=True):
+        if normaliser.is_loaded and not normaliser.plan.refinable:
+            normaliser.load(normaliser.plan, 0, targets, rng)
+            continue
+        try:
+            plan = normaliser.term.plan(targets, rng, margin)
+        except ISCLError as error:
+            anchor = next(iter(getattr(error, "anchors", ())), 0)
+            error.args = (f"{normaliser.name}: {error}{describe(objective, points[anchor])}",)
+            raise
+        # A finer pool lets the search go further before it must be refitted.
+        level = 2 if normaliser.rows.n_rows == 1 and plan.centres[0].size == 1 else 0
+        normaliser.load(plan, level, targets, rng)
+
+
+def describe(objective: Objective, point: np.ndarray) -> str:
+    values = list(objective.variables.natural(point).items())[:8]
+    text = (f"{name} = {np.array2string(v, precision=4, threshold=6)}" for name, v in values)
+    return f" The model's variables were {', '.join(text)}."
+
+
+def _trust_test(
+    objective: Objective, start: np.ndarray, rng: np.random.Generator, lenient: bool
+) -> Callable[[np.ndarray], bool]:
+    """Whether the pools resolve phi at a point, as other draws of each show.
+
+    A ``lenient`` test passes every point until one has been resolved.
+    """
+    # One twin can agree by chance on a single row, but not on many.
+    twins = [
+        [n.path.tables(n.plan.draw(n.level, rng), n.plan.centres) for _ in range(n_twins)]
+        for n in objective.normalisers
+        for n_twins in [n.plan.refinable * (3 if n.rows.n_rows < 16 else 1)]
+    ]
+
+    @np.errstate(invalid="ignore")
+    def error(point: np.ndarray) -> float:
+        worst = [0.0]
+        for n, targets, own in zip(
+            objective.normalisers, objective.targets(point[None]), twins, strict=True
+        ):
+            if own:
+                gaps = np.ptp([n.log_z(targets, tables) for tables in (None, *own)], axis=0)
+                worst += [gaps.mean(), gaps.max() / 5]
+        return float(np.max(worst))
+
+    limit = 0.1 if lenient else max(0.05, 3 * error(start))
+    waiting = lenient and not error(start) <= limit
+
+    def trusted(point: np.ndarray) -> bool:
+        nonlocal waiting
+        resolved = error(point) <= limit
+        waiting = waiting and not resolved
+        return resolved or waiting
+
+    return trusted
+
+
+def _finite_start(objective: Objective, start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The start, or a point near it, at which the objective and its gradient are finite."""
+    for attempt in range(_START_TRIES):
+        spread = 0 if attempt == 0 else 1 + attempt / 10
+        point = start + spread * rng.uniform(-1, 1, len(start)) * objective.free
+        value, gradient = objective(point)
+        if np.isfinite(value) and np.isfinite(gradient).all():
+            return point
+    for normaliser, targets in zip(
+        objective.normalisers, objective.targets(start[None]), strict=True
+    ):
+        x, rows = targets.data, targets.data_rows
+        values = targets.energy.evaluate(x[:, None], targets.at(0, rows))[:, 0] if len(x) else x
+        for i in np.flatnonzero(~np.isfinite(values))[:1]:
+            raise EnergyError(
+                f"{normaliser.name}: log_phi is {values[i]} at the observation {x[i]}, "
+                f"{targets.describe(0, rows[i])}. It must be finite at every observation. Check "
+                "log_phi and the priors' supports, and move data off any pole or zero of phi."
+            )
+    replan(objective, start[None], rng)
+    raise ISCLError(
+        "The model's log density or its gradient is not finite at or near its initial point."
+        f"{describe(objective, start)} Give better initval= values, or run model.debug()."
+    )
+
+
+def _climb(
+    objective: Objective,
+    point: np.ndarray,
+    root: np.ndarray | None,
+    free: np.ndarray,
+    rng: np.random.Generator,
+) -> Optimum:
+    for _ in range(_MAX_ROUNDS):
+        trusted = _trust_test(objective, point, rng, lenient=False)
+        optimum = maximise(objective, point, free, root, trusted)
+        if not optimum.interrupted:
+            break
+        point, root = optimum.point, None
+        replan(objective, point[None], rng)
+    return optimum
+
+
+def _climb_on_data(
+    objective: Objective,
+    start: np.ndarray,
+    free: np.ndarray,
+    margin: float,
+    rng: np.random.Generator,
+) -> Optimum:
+    """Climb on pools centred on the data, then fit the pools to where that ends."""
+    replan(objective, start[None], rng, margin)
+    point = _finite_start(objective, start, rng)
+    trusted = _trust_test(objective, point, rng, lenient=True)
+    optimum = maximise(objective, point, free, trusted=trusted)
+    replan(objective, optimum.point[None], rng)
+    return optimum
+
+
+def _leave_start(
+    objective: Objective, start: np.ndarray, free: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A point at which phi resembles the data, with the pools fitted to it, and any curvature."""
+    try:
+        replan(objective, start[None], rng)
+        value = objective(start)[0]
+    except (NotIntegrableError, EnergyError):
+        value = -np.inf
+    if not np.isfinite(value):
+        # On a pool without tails even a phi that is not integrable has a sum.
+        with suppress(NotIntegrableError):
+            return _climb_on_data(objective, start, free, _TIGHT_MARGIN, rng).point, None
+        return _climb_on_data(objective, start, free, _LOOSE_MARGIN, rng).point, None
+    if all(n.plan.refinable and len(n.data) for n in objective.normalisers):
+        with suppress(NotIntegrableError, EnergyError):
+            optimum = _climb_on_data(objective, start, free, np.inf, rng)
+            if objective(optimum.point)[0] >= value:
+                return optimum.point, optimum.root if optimum.converged else None
+        replan(objective, start[None], rng)
+    return _finite_start(objective, start, rng), None
+
+
+def find_mode(
+    objective: Objective, rng: np.random.Generator, start: np.ndarray | None = None
+) -> Optimum:
+    """The mode nearest the start, which is by default the model's initial point.
+
+    Where a hierarchy has no mode, because its spread collapses to zero, the posterior's search
+    keeps the hyperparameters at the start.
+    """
+    variables = objective.variables
+    free = objective.free
+    first = free & objective.informed if objective.informed.any() else free
+    start = variables.initial if start is None else start
+    optimum = _climb(objective, *_leave_start(objective, start, first, rng), first, rng)
+    if objective.kind == "likelihood" or np.array_equal(first, free):
+        return optimum
+    joint = _climb(objective, optimum.point, None, free, rng)
+    if objective.kind == "MAP" or is_regular(objective, joint):
+        return joint
+    replan(objective, optimum.point[None], rng)
+    return Optimum(optimum.point, optimum.root, converged=False)

@@ -1,0 +1,54 @@
+"""Run ``pm.sample`` from a given point, without the jitter that would leave the pool behind."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.pytensorf import resolve_backend_compile_kwargs
+from pytensor.compile.mode import get_mode
+from pytensor.link.jax import JAXLinker
+from pytensor.link.numba import NumbaLinker
+
+
+def _sampler(model: pm.Model, kwargs: dict[str, Any]) -> str:
+    """The sampler that ``pm.sample`` would pick; each has its own switch for jitter."""
+    mode = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs")).get(
+        "mode"
+    )
+    needs_pymc = (
+        any(kwargs.get(name) is not None for name in ("step", "trace", "callback"))
+        or kwargs.get("init", "auto") != "auto"
+        or not isinstance(kwargs.get("initvals") or {}, dict)
+        or bool(model.discrete_value_vars)
+        or not isinstance(get_mode(mode).linker, NumbaLinker | JAXLinker)
+    )
+    return kwargs.get("nuts_sampler") or ("pymc" if needs_pymc else "nutpie")
+
+
+def _with_start(start: dict[str, np.ndarray], initvals: Any) -> Any:
+    if initvals is not None and not isinstance(initvals, dict):
+        return [_with_start(start, each) for each in initvals]
+    return start | {getattr(key, "name", key): value for key, value in (initvals or {}).items()}
+
+
+def run_nuts(
+    model: pm.Model, start: dict[str, np.ndarray], rng: np.random.Generator, kwargs: dict[str, Any]
+) -> xr.DataTree:
+    sampler = _sampler(model, kwargs)
+    options = kwargs | {
+        "nuts_sampler": sampler,
+        "initvals": _with_start(start, kwargs.get("initvals")),
+        "compute_convergence_checks": False,
+    }
+    if "nuts" in kwargs:
+        options["nuts"] = dict(kwargs["nuts"])
+    if sampler == "nutpie":
+        options["compile_kwargs"] = {"jitter_rvs": set()} | (kwargs.get("compile_kwargs") or {})
+    elif sampler != "pymc":
+        options["nuts"] = {"jitter": False} | kwargs.get("nuts", {})
+    elif kwargs.get("init", "auto") == "auto":
+        options["init"] = "adapt_diag"
+    if kwargs.get("var_names") is not None:
+        options["var_names"] = list(dict.fromkeys([*kwargs["var_names"], *start]))
+    return pm.sample(model=model, random_seed=int(rng.integers(2**30)), **options)

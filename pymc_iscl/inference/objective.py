@@ -1,0 +1,221 @@
+"""A model's log density as a NumPy function, with a pool for each unnormalised term."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import replace_vars_in_graphs, rewrite_pregrad, rvs_in_graph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import ancestors, toposort
+
+from pymc_iscl.distributions.normaliser import Normaliser
+from pymc_iscl.distributions.observed import check_events
+from pymc_iscl.distributions.rows import RowIndex
+from pymc_iscl.distributions.site import Site
+from pymc_iscl.distributions.stamp import Stamp, digest
+from pymc_iscl.distributions.unnormalized import UnnormalizedRV
+from pymc_iscl.errors import UnsupportedError
+from pymc_iscl.graphs import evaluate, is_data
+from pymc_iscl.inference.variables import Variables
+from pymc_iscl.partition.grid import Targets
+
+type Kind = Literal["posterior", "MAP", "likelihood"]
+
+
+def random_nodes(model: pm.Model) -> list[Apply]:
+    """The nodes of the model's unnormalised random variables, components of mixtures included."""
+    return [node for node in toposort(model.basic_RVs) if isinstance(node.op, UnnormalizedRV)]
+
+
+def _check_observations(model: pm.Model) -> None:
+    """Check the data again: ``pm.set_data`` may have changed it, and PyMC casts it unchecked."""
+    for rv in model.observed_RVs:
+        value = model.rvs_to_values[rv]
+        if rvs_in_graph(value):
+            raise UnsupportedError("pm.Minibatch is not supported: pass all the observations.")
+        if isinstance(rv.owner.op, UnnormalizedRV):
+            is_cast = value.owner and isinstance(value.owner.inputs[0], SharedVariable)
+            source = value.owner.inputs[0] if is_cast and value.dtype == "int64" else value
+            check_events(rv.name, evaluate(source), rv.owner.op.term.support)
+
+
+def factors_of(variables: Variables, kind: Kind) -> tuple[list, list, np.ndarray]:
+    """The model's log-density factors, whose they are, and which variables the data inform."""
+    model = variables.model
+    owners = model.observed_RVs + model.potentials + model.free_RVs
+    factors = dict(
+        zip(owners, model.logp(owners, jacobian=kind == "posterior", sum=False), strict=True)
+    )
+    informed = variables.used_by(
+        [factors[owner] for owner in owners if owner not in model.free_RVs]
+    )
+    for index, rv in enumerate(variables.rvs):
+        # A missing observation that nothing else uses integrates to one.
+        integrates_out = is_imputed(rv) and not informed[variables.owner == index].any()
+        if kind == "likelihood" or (kind == "MAP" and integrates_out):
+            del factors[rv]
+    return list(factors), list(factors.values()), informed
+
+
+def is_imputed(rv: Variable) -> bool:
+    return rv.name.endswith("_unobserved")
+
+
+class Objective:
+    """The log posterior (with Jacobians), the MAP objective (without), or the log-likelihood.
+
+    Its graphs are built once. Loading other pools into ``normalisers`` changes its values.
+    With ``reuse``, terms keep the pools that the model was prepared with.
+    """
+
+    def __init__(
+        self, model: pm.Model, kind: Kind, rng: np.random.Generator, reuse: bool = False
+    ) -> None:
+        if not model.free_RVs:
+            raise ValueError("The model has no free variables. Give the parameters priors.")
+        _check_observations(model)
+        self.model, self.kind = model, kind
+        self.variables = Variables(model, rng)
+        owners, self._factors, self.informed = factors_of(self.variables, kind)
+        self._owners = owners
+        self.free = self.variables.continuous & self.variables.used_by(self._factors)
+
+        names: dict[Apply, str] = {}
+        for owner, factor in zip(owners, self._factors, strict=True):
+            sites = [n for n in toposort([factor]) if isinstance(n.op, Site) and n not in names]
+            for i, site in enumerate(sites):
+                names[site] = owner.name if len(sites) == 1 else f"{owner.name}_{i}"
+        terms = {node.op.term for node in random_nodes(model)}
+        self.sites = [site for site in names if site.op.term in terms or site.op.term.pool]
+        if any(site not in self.sites and not is_data(*site.inputs[3:]) for site in names):
+            raise UnsupportedError(
+                "An Unnormalized distribution inside pm.Potential or pm.CustomDist cannot be "
+                "prepared. Make it a variable of the model, or give it a pool of your own (pool=)."
+            )
+        self.normalisers = [
+            (reuse and site.op.normaliser) or self._normaliser(names[site], site)
+            for site in self.sites
+        ]
+        self._rows = self.variables.function(
+            [
+                row
+                for site, normaliser in zip(self.sites, self.normalisers, strict=True)
+                for row in normaliser.rows.select(site.inputs[3:])
+            ],
+            simplify=False,
+        )
+        self._nudges = [
+            pytensor.shared(0 * n.counts, shape=n.counts.shape) for n in self.normalisers
+        ]
+        self._paths: list[object] | None = None
+
+    def _normaliser(self, name: str, site: Apply) -> Normaliser:
+        term, inputs = site.op.term, site.inputs[2:]
+        value, *params = self.variables.function(inputs, simplify=False)(self.variables.initial)
+        cores = zip(params, term.energy.signature.param_ndims, strict=True)
+        shapes = [param.shape[: param.ndim - ndim] for param, ndim in cores]
+        example = [param[(0,) * len(shape)] for param, shape in zip(params, shapes, strict=True)]
+        rows = RowIndex.find(inputs[1:], shapes)
+        return Normaliser(name, term, rows, value, is_data(inputs[0]), example)
+
+    def targets(self, points: np.ndarray) -> list[Targets]:
+        """Each term's densities, with the points (A, P) as anchors."""
+        columns = iter(zip(*map(self._rows, points), strict=True))
+        targets = []
+        for normaliser in self.normalisers:
+            shape = (len(points), normaliser.rows.n_rows)
+            stacked = (np.stack(next(columns)) for _ in normaliser.term.energy.params)
+            params = [np.broadcast_to(param, shape + param.shape[2:]) for param in stacked]
+            targets.append(normaliser.targets(params, len(points)))
+        return targets
+
+    def _build(self) -> None:
+        """Build the graph, on first use and again if a term has left the tuned path."""
+        paths: list[object] = [normaliser.path for normaliser in self.normalisers]
+        if paths == self._paths:
+            return
+        replacements = {}
+        for site, normaliser, nudge in zip(self.sites, self.normalisers, self._nudges, strict=True):
+            [old], (value, *params) = site.outputs, site.inputs[2:]
+            pointwise, total = normaliser.logp(value, params, nudge)
+            replacements[old] = site.op(pt.specify_shape(pointwise, old.type.shape), total)
+        factors = replace_vars_in_graphs(self._factors, replacements)
+        self._pointwise = [
+            f
+            for f, owner in zip(factors, self._owners, strict=True)
+            if owner in self.model.observed_RVs
+        ]
+        self._logp = rewrite_pregrad(pt.add(0.0, *(factor.sum() for factor in factors)))
+        self._paths = paths
+        for cached in ("_value_and_gradient", "_sensitivity", "_observations"):
+            vars(self).pop(cached, None)
+
+    @cached_property
+    def _value_and_gradient(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        continuous = [var for var in self.variables.inputs if var.dtype.startswith("float")]
+        try:
+            gradients = pt.grad(self._logp, continuous, disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError) as error:
+            raise UnsupportedError(
+                f"The model must be differentiable in its continuous variables ({error})."
+            ) from error
+        return self.variables.function([self._logp, *gradients])
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value, and the gradient (P,), which is zero for discrete variables."""
+        self._build()
+        value, *gradients = self._value_and_gradient(point)
+        gradient = np.zeros(len(point))
+        gradient[self.variables.continuous] = self.variables.join(gradients)
+        return float(value), gradient
+
+    @cached_property
+    def _observations(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        return self.variables.function(self._pointwise)
+
+    def pointwise(self, point: np.ndarray) -> list[np.ndarray]:
+        """The log-likelihood of each observation, for each observed variable."""
+        self._build()
+        return self._observations(point)
+
+    @cached_property
+    def _sensitivity(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        return self.variables.function(pt.grad(self._logp, self._nudges))
+
+    def terms_at(self, points: np.ndarray) -> list[tuple[Normaliser, Targets, np.ndarray]]:
+        """Each term with its densities, and the objective's derivative (A, R) in its log Zhat."""
+        if all(site.outputs[0] in self._factors for site in self.sites):
+            slopes = [-normaliser.counts[None] for normaliser in self.normalisers]
+        else:
+            self._build()
+            slopes = [np.stack(each) for each in zip(*map(self._sensitivity, points), strict=True)]
+        return list(zip(self.normalisers, self.targets(points), slopes, strict=True))
+
+    def install(self, point: np.ndarray) -> None:
+        """Make the model's own logp use these pools. ``point`` should be a generic one."""
+        named, inputs = self.variables.by_name(point), self.variables.inputs
+        in_use = set(ancestors(self._factors))
+        data_vars = [
+            v for v in self.model.data_vars if isinstance(v, SharedVariable) and v in in_use
+        ]
+        watched = [(var, digest(var.get_value(borrow=True))) for var in data_vars]
+        stamps = [
+            Stamp(
+                named,
+                self.variables.function(site.inputs[3:], simplify=False)(point),
+                digest(evaluate(site.inputs[2])) if is_data(site.inputs[2]) else None,
+                inputs,
+                watched,
+            )
+            for site in self.sites
+        ]
+        for node in random_nodes(self.model):
+            pairs = zip(stamps, self.normalisers, strict=True)
+            prepared = tuple(pair for pair in pairs if pair[1].term is node.op.term)
+            node.op = UnnormalizedRV(**(node.op._props_dict() | {"prepared": prepared}))

@@ -1,0 +1,154 @@
+"""Maximise a smooth function whose variables have any scale, and describe the maximum."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+
+type ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+# Above this many variables the curvature is not computed.
+MAX_CURVATURE_SIZE = 1000
+_RESTARTS = 8
+_ITERATIONS = 150
+_MAX_GROWTH = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Where a search ended.
+
+    The columns of ``root`` (P, n) span the n variables that were free to move; at a regular
+    maximum ``root @ root.T`` is the inverse of minus the Hessian.
+    """
+
+    point: np.ndarray
+    root: np.ndarray
+    converged: bool
+    interrupted: bool = False
+
+    @property
+    def has_curvature(self) -> bool:
+        return not sparse.issparse(self.root)
+
+
+def _is_finite(value: float, gradient: np.ndarray) -> bool:
+    return bool(np.isfinite(value) and np.isfinite(gradient).all())
+
+
+@np.errstate(all="ignore")
+def whiten(function: ValueAndGradient, point: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """A root in which the curvature is about one, from differences of the gradient."""
+    if sparse.issparse(root) or not root.size:
+        return root
+    n_free = root.shape[1]
+    hessian, central = np.zeros((n_free, n_free)), n_free <= 50
+    here = function(point)
+    for axis, direction in enumerate(root.T):
+        for step in 0.01 * 0.03 ** np.arange(12):
+            ahead = function(point + step * direction)
+            behind = function(point - step * direction) if central else here
+            change = root.T @ (behind[1] - ahead[1]) / (1 + central)
+            if _is_finite(ahead[0] + behind[0], change):
+                hessian[axis] = change / step
+                if abs(change[axis]) * step < 1e-3 * (1 + 1e-3 * abs(here[0])):
+                    break
+    scales = np.sqrt(np.maximum(np.abs(np.diag(hessian)), _MAX_GROWTH**-2))
+    scaled = np.clip(hessian / np.outer(scales, scales), -1e6, 1e6)
+    values, vectors = np.linalg.eigh((scaled + scaled.T) / 2)
+    return root / scales @ vectors / np.sqrt(np.maximum(np.abs(values), _MAX_GROWTH**-2))
+
+
+class _LeftTrustedRegion(Exception):
+    pass
+
+
+def _ascend(
+    function: ValueAndGradient,
+    point: np.ndarray,
+    root: np.ndarray,
+    trusted: Callable[[np.ndarray], bool] | None,
+) -> tuple[np.ndarray, bool]:
+    """One run of L-BFGS: the best step found, and whether mistrust cut it short."""
+    start = function(point)[0]
+    best_step, best_cost = np.zeros(root.shape[1]), 0.0
+
+    def cost(step: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best_step, best_cost
+        value, gradient = function(point + root @ step)
+        loss, slope = start - value, -(root.T @ gradient)
+        if not _is_finite(loss, slope):
+            return 1e3, np.zeros_like(step)
+        if loss > 0:
+            # Compressed, so that a line search can find its way back from a cliff.
+            return np.log1p(loss), slope / (1 + loss)
+        if loss <= best_cost:
+            moved_far = np.linalg.norm(step - best_step) > 0.3 or loss < best_cost - 1
+            if trusted and moved_far and not trusted(point + root @ step):
+                for share in 0.5 ** np.arange(1, 30):
+                    shorter = best_step + share * (step - best_step)
+                    if trusted(point + root @ shorter):
+                        better = start - function(point + root @ shorter)[0] < best_cost
+                        if better:
+                            best_step = shorter
+                            break
+                raise _LeftTrustedRegion
+            best_step, best_cost = step.copy(), loss
+        return loss, slope
+
+    options = {"maxiter": _ITERATIONS, "maxls": 40, "ftol": 1e-14, "gtol": 1e-6, "maxcor": 20}
+    try:
+        with np.errstate(all="ignore"):
+            minimize(cost, best_step, jac=True, method="L-BFGS-B", options=options)
+    except _LeftTrustedRegion:
+        return best_step, True
+    return best_step, False
+
+
+def maximise(
+    function: ValueAndGradient,
+    point: np.ndarray,
+    free: np.ndarray,
+    root: np.ndarray | None = None,
+    trusted: Callable[[np.ndarray], bool] | None = None,
+) -> Optimum:
+    """Climb from a point at which the function is finite, moving the entries marked ``free``.
+
+    The climb stops early rather than accept a point that is not ``trusted``.
+    """
+    if root is None:
+        root = sparse.eye_array(len(point), format="csc")[:, np.flatnonzero(free)]
+        root = whiten(function, point, root.toarray() if free.sum() <= MAX_CURVATURE_SIZE else root)
+        # At a symmetric start the gradient can vanish by accident.
+        nudged = point + np.clip(root @ np.sin(1 + np.arange(free.sum())) / 100, -0.01, 0.01)
+        point = nudged if _is_finite(*function(nudged)) else point
+    for _ in range(_RESTARTS if free.any() else 0):
+        step, interrupted = _ascend(function, point, root, trusted)
+        point = point + root @ step
+        if interrupted:
+            return Optimum(point, root, converged=False, interrupted=True)
+        previous, root = root, whiten(function, point, root)
+        slope = np.linalg.norm(root.T @ function(point)[1])
+        settled = np.allclose((previous**2).sum(1), (root**2).sum(1), rtol=0.5, atol=0)
+        if settled and (slope < 1e-4 or np.linalg.norm(step) < 1e-6):
+            break
+    return Optimum(point, root, bool(np.linalg.norm(root.T @ function(point)[1]) < 0.01))
+
+
+def falls(function: ValueAndGradient, optimum: Optimum) -> np.ndarray:
+    """The fall (2, n) on each side of the optimum, as a share of what its curvature predicts."""
+    radius, top = 0.1, function(optimum.point)[0]
+    values = [
+        [function(optimum.point + s * radius * d)[0] for d in optimum.root.T] for s in (1, -1)
+    ]
+    return np.nan_to_num(top - np.array(values), nan=np.inf) / (radius**2 / 2)
+
+
+def is_regular(function: ValueAndGradient, optimum: Optimum) -> bool:
+    """Whether the optimum is an interior maximum, with the curvature that its root claims."""
+    if not (optimum.converged and optimum.has_curvature):
+        return False
+    shares = falls(function, optimum)
+    return bool(np.all((shares > 0.2) & (shares < 5)))

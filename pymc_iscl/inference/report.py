@@ -1,0 +1,116 @@
+"""Turn an optimum on the unconstrained scale into an `Estimate`, or say what is wrong with it."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_iscl.errors import NotIdentifiedError, UnsupportedError
+from pymc_iscl.inference.estimate import Estimate, element_labels
+from pymc_iscl.inference.objective import is_imputed
+from pymc_iscl.inference.optimise import MAX_CURVATURE_SIZE, Optimum, ValueAndGradient, falls
+from pymc_iscl.inference.variables import Variables
+
+_log = logging.getLogger("pymc.iscl")
+
+_USE_MAP = 'Use fit("MAP"), which includes the priors, or fix or remove it.'
+
+
+def check_estimable(variables: Variables, free: np.ndarray) -> None:
+    """Raise unless an optimiser can estimate every variable, imputed values aside."""
+    for index, rv in enumerate(variables.rvs):
+        if is_imputed(rv) or free[variables.owner == index].all():
+            continue
+        if not rv.dtype.startswith("float"):
+            raise UnsupportedError(
+                f"fit cannot optimise the discrete variable {rv.name}. Use sample."
+            )
+        raise NotIdentifiedError(
+            f"{rv.name} is not identified without its prior: the likelihood does not use it. {_USE_MAP}"
+        )
+    if free.sum() > MAX_CURVATURE_SIZE:
+        raise UnsupportedError(
+            f"fit takes up to {MAX_CURVATURE_SIZE:,} parameters, and the model has {free.sum():,}. "
+            "Use sample, or prepare and then pm.find_MAP."
+        )
+
+
+def _culprits(variables: Variables, point: np.ndarray, directions: np.ndarray) -> str:
+    """The entries of a point that move most along some directions (P, n)."""
+    pairs = zip(variables.rvs, variables.split(point), strict=True)
+    labels = np.array(element_labels({rv.name: value for rv, value in pairs}))
+    moves = np.abs(directions[: len(labels)])
+    return ", ".join(labels[(moves >= 0.01 * moves.max(0)).any(1)][:8])
+
+
+def irregularity(function: ValueAndGradient, optimum: Optimum, variables: Variables) -> str:
+    """What keeps an optimum from being a regular interior one; empty if nothing does."""
+    shares = falls(function, optimum)
+    flat, steep = shares < 0.2, shares > 5
+    if (runaway := flat.any(0) & ~flat.all(0)).any():
+        names = _culprits(variables, optimum.point, optimum.root[:, runaway])
+        return (
+            f"The optimum is at a bound or at infinity in {names}, so the standard errors do not "
+            "hold. A prior that vanishes there, or iscl.sample, gives a finite answer."
+        )
+    # Along a curved ridge the curvature is zero, yet a straight step falls off on both sides.
+    if (ridge := flat.all(0) | steep.all(0)).any() and optimum.converged:
+        names = _culprits(variables, optimum.point, optimum.root[:, ridge])
+        raise NotIdentifiedError(
+            f"{names}: not identified, because the data cannot tell apart values along a line "
+            f"through the optimum. {_USE_MAP}"
+        )
+    return "" if optimum.converged else "The optimiser stopped where the gradient is not zero."
+
+
+@np.errstate(all="ignore")
+def as_estimate(
+    method: str,
+    variables: Variables,
+    optimum: Optimum,
+    covariance: np.ndarray,
+    monte_carlo: np.ndarray,
+    log_z: dict[str, Any],
+    problem: str,
+) -> Estimate:
+    """``covariance`` and its part ``monte_carlo`` are in the coordinates of ``optimum.root``."""
+    n_entries = len(variables.initial)
+    point, root = optimum.point[:n_entries], optimum.root[:n_entries]
+    moves = np.abs(root).sum(1) > 0
+    names = [rv.name for i, rv in enumerate(variables.rvs) if moves[variables.owner == i].any()]
+
+    def natural(point: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: value for name, value in variables.natural(point).items() if name in names}
+
+    def flat(point: np.ndarray) -> np.ndarray:
+        return variables.join(list(natural(point).values()))
+
+    steps = np.minimum(1e-3, 1e-3 * (1 + np.abs(point)).max() / np.abs(root).max(0).clip(1e-300))
+    slopes = [
+        (flat(point + h * d) - flat(point - h * d)) / (2 * h)
+        for h, d in zip(steps, root.T, strict=True)
+    ]
+    jacobian, params = np.transpose(slopes), natural(point)
+
+    def errors(matrix: np.ndarray) -> dict[str, np.ndarray]:
+        sds = np.sqrt(np.maximum(((jacobian @ matrix) * jacobian).sum(1), 0))
+        parts = np.split(sds, np.cumsum([value.size for value in params.values()])[:-1])
+        return {
+            name: part.reshape(params[name].shape) for name, part in zip(params, parts, strict=True)
+        }
+
+    if problem:
+        _log.warning(f"{method}: {problem}")
+    labels = element_labels(params)
+    log_z = {name: float(value) if np.ndim(value) == 0 else value for name, value in log_z.items()}
+    return Estimate(
+        method=method,
+        params=params,
+        stderr=errors(covariance),
+        mcse_z=errors(monte_carlo),
+        cov=pd.DataFrame(jacobian @ covariance @ jacobian.T, labels, labels),
+        log_z=next(iter(log_z.values())) if len(log_z) == 1 else log_z,
+        converged=not problem,
+        message=problem,
+    )

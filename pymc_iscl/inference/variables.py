@@ -1,0 +1,77 @@
+"""A model's free variables as one flat vector on the unconstrained scale."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.pytensorf import replace_vars_in_graphs
+from pytensor.graph import Variable
+from pytensor.graph.traversal import explicit_graph_inputs
+
+from pymc_iscl.graphs import ArrayFunction
+
+
+class Variables:
+    """Converts between flat points (P,), PyMC's value variables and the natural scale."""
+
+    def __init__(self, model: pm.Model, rng: np.random.Generator) -> None:
+        self.model, self.rvs = model, list(model.free_RVs)
+        self.inputs = [model.rvs_to_values[rv] for rv in self.rvs]
+        initial = model.initial_point(random_seed=int(rng.integers(2**30)))
+        values = [np.asarray(initial[var.name]) for var in self.inputs]
+        self._shapes = [value.shape for value in values]
+        sizes = [value.size for value in values]
+        self._slices = [slice(end - n, end) for end, n in zip(np.cumsum(sizes), sizes, strict=True)]
+        self.initial = self.join(values)
+        self.owner = np.repeat(np.arange(len(sizes)), sizes)
+        self.continuous = np.array([v.dtype.startswith("float") for v in self.inputs])[self.owner]
+
+    def used_by(self, graphs: list[Variable]) -> np.ndarray:
+        """Which entries of a point belong to variables on which some graphs depend."""
+        used = set(explicit_graph_inputs(graphs))
+        return np.array([var in used for var in self.inputs])[self.owner]
+
+    def split(self, point: np.ndarray) -> list[np.ndarray]:
+        return [
+            point[s].reshape(shape) for s, shape in zip(self._slices, self._shapes, strict=True)
+        ]
+
+    @staticmethod
+    def join(values: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *(value.ravel() for value in values)])
+
+    def function(self, outputs: Any, simplify: bool = True) -> Any:
+        """Graphs of the value variables as a function of a flat point."""
+        function = ArrayFunction(self.inputs, outputs, simplify)
+        return lambda point: function(*self.split(point))
+
+    @cached_property
+    def _to_natural(self) -> Any:
+        return self.function(self.model.replace_rvs_by_values(self.rvs), simplify=False)
+
+    def natural(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        """The variables by name, on the scale on which the user declared them."""
+        values = self._to_natural(point)
+        return {rv.name: value.copy() for rv, value in zip(self.rvs, values, strict=True)}
+
+    @cached_property
+    def _to_flat(self) -> ArrayFunction:
+        natural = {rv: rv.type() for rv in self.rvs}
+        outputs = []
+        for rv, value in natural.items():
+            transform = self.model.rvs_to_transforms[rv]
+            outputs.append(
+                value if transform is None else transform.forward(value, *rv.owner.inputs)
+            )
+        outputs = replace_vars_in_graphs(outputs, natural)
+        return ArrayFunction(list(natural.values()), outputs, simplify=False)
+
+    def flat(self, natural: Mapping[str, Any]) -> np.ndarray:
+        return self.join(self._to_flat(*(natural[rv.name] for rv in self.rvs)))
+
+    def by_name(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        """The values of the variables and of their transforms."""
+        pairs = zip(self.inputs, self.split(point), strict=True)
+        return {var.name: value for var, value in pairs} | self.natural(point)

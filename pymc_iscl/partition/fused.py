@@ -1,0 +1,147 @@
+"""log Zhat and its gradient for an exponential family, in one compiled pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from numba.extending import intrinsic
+from pytensor.compile import optdb
+from pytensor.gradient import DisconnectedType, disconnected_type
+from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor import TensorVariable
+
+# No "nnan" or "ninf": a NaN or an infinity must reach the result.
+_FAST = {"contract", "reassoc", "nsz"}
+_BLOCK = 1024
+
+
+@intrinsic
+def _float_from_bits(context: Any, bits: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(numba.float64))
+
+    return numba.float64(numba.int64), build
+
+
+@numba.njit(fastmath={"contract"}, inline="always", error_model="numpy")
+def _exp_nonpositive(x: float) -> float:
+    """exp to 1e-14, as straight-line code that vectorises; libm's does not."""
+    clipped = x if x > -700.0 else -700.0
+    twos = np.floor(clipped * 1.4426950408889634 + 0.5)
+    r = clipped - twos * 0.6931471805599453
+    series = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r / 39916800)))
+    series = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * series)))
+    value = (1 + r * (1 + r * (0.5 + r * series))) * _float_from_bits((np.int32(twos) + 1023) << 52)
+    return value if x > -700.0 else (0.0 if x == x else x)
+
+
+@numba.njit(cache=True, fastmath=_FAST, error_model="numpy", nogil=True)
+def log_z_and_mean(
+    natural: np.ndarray, statistics: np.ndarray, log_weights: np.ndarray, frames: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """log Zhat (R,) and the mean statistics (R, K).
+
+    Takes ``natural`` (R, K), ``statistics`` (P, K, M), ``log_weights`` (P, M), ``frames`` (R,).
+    """
+    n_rows, n_statistics = natural.shape
+    n_points = log_weights.shape[1]
+    log_z, mean = np.empty(n_rows), np.zeros((n_rows, n_statistics))
+    terms = np.empty(min(n_points, _BLOCK))
+    for row in range(n_rows):
+        frame, top, total = frames[row], -1e308, 0.0
+        # In blocks, so that the statistics are still in cache for their second use.
+        for start in range(0, n_points, _BLOCK):
+            size = min(_BLOCK, n_points - start)
+            weights = log_weights[frame, start : start + size]
+            for m in range(size):
+                terms[m] = weights[m]
+            for k in range(n_statistics):
+                column, coefficient = statistics[frame, k, start : start + size], natural[row, k]
+                for m in range(size):
+                    terms[m] += coefficient * column[m]
+            previous = top
+            for m in range(size):
+                top = terms[m] if terms[m] > top else top
+            for m in range(size):
+                terms[m] = _exp_nonpositive(terms[m] - top)
+            rescale = _exp_nonpositive(previous - top)
+            total *= rescale
+            for m in range(size):
+                total += terms[m]
+            for k in range(n_statistics):
+                column, moment = statistics[frame, k, start : start + size], 0.0
+                for m in range(size):
+                    moment += terms[m] * column[m]
+                mean[row, k] = mean[row, k] * rescale + moment
+        log_z[row] = top + np.log(total)
+        for k in range(n_statistics):
+            mean[row, k] /= total
+    return log_z, mean
+
+
+def _terms(
+    natural: Variable, statistics: Variable, log_weights: Variable, frames: Variable
+) -> TensorVariable:
+    return (natural[:, :, None] * statistics[frames]).sum(1) + log_weights[frames]
+
+
+class FusedLogZ(Op):
+    """`log_z_and_mean` as a graph operation, differentiable any number of times in ``natural``."""
+
+    __props__ = ()
+    gufunc_signature = "(r,k),(p,k,m),(p,m),(r)->(r),(r,k)"
+
+    def make_node(self, *inputs: TensorVariable) -> Apply:
+        natural = inputs[0]
+        return Apply(self, inputs, [pt.tensor(shape=natural.type.shape[:1]), natural.type()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0], outputs[1][0] = log_z_and_mean(*map(np.ascontiguousarray, inputs))
+
+    def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
+        return [shapes[0][:1], shapes[0]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True, True]] + [[False, False]] * 3
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        (log_z, mean), (of_log_z, of_mean) = outputs, cotangents
+        parts = []
+        if not isinstance(of_log_z.type, DisconnectedType):
+            parts.append(of_log_z[:, None] * mean)
+        if not isinstance(of_mean.type, DisconnectedType):
+            centred = inputs[1][inputs[3]] - mean[:, :, None]
+            weighted = pt.exp(_terms(*inputs) - log_z[:, None])[:, None] * centred
+            parts.append((centred * (of_mean[:, :, None] * weighted).sum(1)[:, None]).sum(2))
+        return [sum(parts[1:], parts[0]), *(disconnected_type() for _ in range(3))]
+
+
+@register_funcify_and_cache_key(FusedLogZ)
+def _for_numba(op: FusedLogZ, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
+    @numba_njit
+    def fused_log_z(natural: Any, statistics: Any, log_weights: Any, frames: Any) -> Any:
+        return log_z_and_mean(
+            np.ascontiguousarray(natural),
+            np.ascontiguousarray(statistics),
+            np.ascontiguousarray(log_weights),
+            np.ascontiguousarray(frames),
+        )
+
+    # The key is all that PyTensor's disk cache knows of the kernel: change them together.
+    return fused_log_z, "iscl-fused-log-z-1"
+
+
+@node_rewriter([FusedLogZ])
+def _as_plain_graph(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    terms = _terms(*node.inputs)
+    log_z = pt.logsumexp(terms, axis=1)
+    mean = (pt.exp(terms - log_z[:, None])[:, None] * node.inputs[1][node.inputs[3]]).sum(2)
+    pairs = zip(node.outputs, (log_z, mean), strict=True)
+    return [pt.specify_shape(new, old.type.shape) for old, new in pairs]
+
+
+optdb.register("iscl_unfuse_log_z", in2out(_as_plain_graph), "jax", position=0.9)

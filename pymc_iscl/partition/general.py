@@ -1,0 +1,92 @@
+"""log Zhat for any energy, as a plain graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.energy import Energy, Signature
+from pymc_iscl.energy.trace import as_parameter
+from pymc_iscl.partition.pool import Pool
+
+
+def log_z_graph(
+    energy: Energy,
+    params: Sequence[TensorVariable],
+    points: TensorVariable,
+    log_weights: TensorVariable,
+    centre: TensorVariable,
+) -> TensorVariable:
+    """log Zhat for a batch of parameters, from points (..., M, *event) and weights (..., M).
+
+    ``centre`` (..., *event) is a point at which phi is positive.
+    """
+    event_ndim = energy.x.ndim
+    cores = zip(params, energy.signature.param_ndims, strict=True)
+    rows = [pt.expand_dims(param, param.ndim - ndim) for param, ndim in cores]
+    terms = disconnected_grad(energy(points, rows) + log_weights)
+    top = terms.max(-1, keepdims=True)
+    # Where phi underflows its derivative may overflow, and 0 * inf is NaN. So the gradient is
+    # taken with each such point replaced by the centre.
+    dead = terms < top - 700
+    centre = pt.expand_dims(centre, centre.ndim - event_ndim)
+    safe = pt.switch(pt.shape_padright(dead, event_ndim), centre, points)
+    shifted = energy(safe, rows) + log_weights - top
+    return top[..., 0] + pt.log(pt.exp(pt.switch(dead, -np.inf, shifted)).sum(-1))
+
+
+def in_chunks(
+    function: Callable[..., TensorVariable], rows: Sequence[TensorVariable], chunk_size: int
+) -> TensorVariable:
+    """``function(*rows)`` (R,), computed ``chunk_size`` rows at a time to bound its memory."""
+    varying = [row for row in rows if not row.type.broadcastable[0]]
+    n_rows = varying[0].shape[0]
+    n_chunks = (n_rows + chunk_size - 1) // chunk_size
+    index = pt.minimum(pt.arange(n_chunks * chunk_size), n_rows - 1).reshape((-1, chunk_size))
+
+    def one_chunk(*pieces: TensorVariable) -> TensorVariable:
+        piece_of = dict(zip(varying, pieces, strict=True))
+        return function(*(piece_of.get(row, row) for row in rows))
+
+    values = pytensor.scan(one_chunk, [row[index] for row in varying], return_updates=False)
+    return values.ravel()[:n_rows]
+
+
+def log_partition(
+    log_phi: Callable[..., Any], *params: Any, pool: Pool, signature: str | None = None
+) -> TensorVariable:
+    """log Zhat(params), as a deterministic and differentiable PyTensor expression.
+
+    Parameters
+    ----------
+    log_phi : callable
+        ``log_phi(x, *params)``, written in PyTensor for one observation.
+    *params : tensor_like
+        Each is (..., *core); the leading axes broadcast against each other.
+    pool : Pool
+        M points, all of them in the support of phi.
+    signature : str, optional
+        The core dimensions, such as ``"(k),()->()"``. By default all parameters are scalars.
+
+    Returns
+    -------
+    TensorVariable
+        With the broadcast batch shape of ``params``. Nothing checks its error, which a
+        likelihood multiplies by the number of observations; `Unnormalized` does.
+    """
+    if not isinstance(pool, Pool):
+        raise TypeError(
+            f"pool must be an iscl.Pool, such as Pool.draw(proposal, size); got {pool!r}."
+        )
+    tensors, event_shape = [as_parameter(param) for param in params], pool.points.shape[1:]
+    parsed = Signature.parse(signature, len(params), event_shape)
+    energy = Energy(log_phi, tensors, parsed, event_shape, pool.points.dtype.name)
+    tables = pool.points, pool.log_weights, pool.points[pool.log_q.argmax()]
+    log_z = log_z_graph(energy, tensors, *map(pt.constant, map(np.asarray, tables)))
+    cores = zip(tensors, parsed.param_ndims, strict=True)
+    batches = [tensor[(..., *[0] * ndim)] for tensor, ndim in cores]
+    return pt.broadcast_arrays(log_z, *batches)[0]

@@ -1,0 +1,182 @@
+"""Cover the mass of the target densities with a few ellipsoids, one for each peak."""
+
+import numpy as np
+
+from pymc_iscl.partition import rules
+from pymc_iscl.partition.frames import Frames, chart_data
+from pymc_iscl.partition.grid import Targets, log_sum
+from pymc_iscl.partition.locate import Blobs, locate, scout_count
+
+_MAX_BLOBS, _RIDGE_BLOBS = 12, 5
+_MAX_PAIRS = 64
+_MAX_DATA = 16384
+_STARTS = 16
+# A point is an unresolved peak if log phi falls by _DROP, on both sides, within _PROBE of the
+# local scale of the design. For a Gaussian of the design's own scale the fall is 0.008.
+_PROBE, _DROP = 0.125, 0.3
+# Or if it is high, far from every ellipsoid, and a cell there holds this many central cells' mass.
+_CROWDING = 4.0
+
+
+def sample_pairs(targets: Targets, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Anchors and rows (B,) that stand for all: every anchor, and the rows with extreme values."""
+    n_anchors, n_rows = targets.shape
+    if n_anchors * n_rows <= _MAX_PAIRS:
+        return np.divmod(np.arange(n_anchors * n_rows), n_rows)
+    columns = np.hstack([param[0].reshape(n_rows, -1) for param in targets.params])
+    extremes = np.unique([columns.argmin(0), columns.argmax(0)])[: _MAX_PAIRS // 2]
+    rows = np.concatenate([extremes, rng.integers(n_rows, size=max(_MAX_PAIRS, n_anchors))])
+    return np.arange(len(rows)) % n_anchors, rows
+
+
+def _decorrelated(blob: Blobs) -> Blobs:
+    """Drop weak correlations: tails along the axes stay on the axes of the design."""
+    scales = blob.scales
+    correlated = np.abs(np.tril(blob.roots / scales[..., None], -1)).max() > 0.3
+    return blob if correlated else Blobs.upright(blob.centres, scales)
+
+
+def _spanning_blob(
+    targets: Targets, frames: Frames, typical: Blobs, rng: np.random.Generator
+) -> Blobs:
+    """One ellipsoid for all the targets: their own scatter, plus that of their centres."""
+    if targets.shape == (1, 1):
+        return typical
+    anchors, rows = sample_pairs(targets, rng)
+    blobs = locate(
+        lambda w, which: frames.log_density(targets, w, anchors[which], rows[which]),
+        typical[np.zeros(len(rows), dtype=int)],
+        rng,
+        max_steps=12,
+    )
+    # Relative to the median, so that a few very wide targets do not set the scale.
+    centre = np.median(blobs.centres, axis=0)
+    offsets = blobs.centres - centre
+    scatters = blobs.roots @ blobs.roots.mT + offsets[:, :, None] * offsets[:, None, :]
+    sizes = np.trace(scatters, axis1=1, axis2=2)
+    scatter = (scatters / sizes[:, None, None]).mean(0) * np.median(sizes)
+    return Blobs(
+        centre[None], np.linalg.cholesky(scatter + 1e-12 * np.diag(np.diag(scatter)))[None]
+    )
+
+
+def _candidates(
+    targets: Targets, frames: Frames, main: Blobs, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points (n, d) at which a peak may stand, and their rows."""
+    support, (_, n_rows) = frames.support, targets.shape
+    dimension = support.dimension
+    chosen = rng.permutation(len(targets.data))[: _MAX_DATA // dimension]
+    points, rows = [targets.data[chosen]], [targets.data_rows[chosen]]
+    some_rows = rng.choice(n_rows, _STARTS)
+    # A narrow peak often stands at the value of a location parameter.
+    for values in targets.at(0, some_rows):
+        if values.shape[1:] == support.shape:
+            valid = support.contains(values)
+            points.append(values[valid])
+            rows.append(some_rows[valid])
+    x, x_rows = np.concatenate(points), np.concatenate(rows)
+    inside = chart_data(support, x)[1]
+
+    # Hill climbs from afar, and from all over the chart, find modes that hold no data.
+    directions = rng.standard_normal((_STARTS, dimension))
+    directions[1::2] = -directions[::2]
+    radii = np.repeat(np.geomspace(4, 1e5, _STARTS // 4), 2)[:, None]
+    afar = main.place(radii * directions[: _STARTS // 2] / rules.length(directions[:8])[:, None])[0]
+    frame = frames.of_row[some_rows[_STARTS // 2 :]]
+    all_over = (1.5 * directions[_STARTS // 2 :] - frames.origins[frame]) / frames.scales[frame]
+    starts = np.vstack([afar, all_over])
+    climbed = locate(
+        lambda w, which: frames.log_density(targets, w, 0, some_rows[which]),
+        Blobs.upright(starts, rules.length(starts - main.centres)[:, None] / 16 + 1e-3),
+        rng,
+        max_steps=30,
+    )
+    w = np.vstack([frames.coordinates(x[inside], x_rows[inside]), climbed.centres])
+    return w, np.concatenate([x_rows[inside], some_rows])
+
+
+def _local_roots(blobs: Blobs, w: np.ndarray) -> np.ndarray:
+    """The axes (n, d, d) of a cell of the finest of the designs, at each point."""
+    coarseness = np.hypot(1.0, blobs.standardise(w) / 2)
+    finest = (blobs.log_volumes[:, None] + np.log(coarseness).sum(-1)).argmin(0)
+    return blobs.roots[finest] * coarseness[finest, np.arange(len(w)), None, :]
+
+
+def _falls(
+    targets: Targets, frames: Frames, w: np.ndarray, rows: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log density at w (n,), and its lesser fall (n, d) along each column of ``axes``."""
+    moves = np.concatenate([0 * w[:, None], axes.mT, -axes.mT], axis=1)
+    values = frames.log_density(targets, w[:, None] + moves, 0, rows)
+    return values[:, 0], values[:, :1] - np.maximum(*np.hsplit(values[:, 1:], 2))
+
+
+def _peak_blob(
+    targets: Targets,
+    frames: Frames,
+    w: np.ndarray,
+    row: int,
+    coarse: np.ndarray,
+    rng: np.random.Generator,
+) -> Blobs:
+    """The ellipsoid of the peak at w, where the design so far has the axes ``coarse``."""
+    zooms = 2.0 ** np.arange(-44, 3)
+    rows, repeated = np.full(len(zooms), row), np.tile(w, (len(zooms), 1))
+    fallen = _falls(targets, frames, repeated, rows, zooms[:, None, None] * coarse)[1] >= _DROP / 2
+    fallen[-1] = True
+    probed = Blobs(w[None], (coarse * zooms[fallen.argmax(0)])[None])
+    fitted = locate(lambda w, _: frames.log_density(targets, w, 0, rows[:1]), probed, rng, 12)
+    # A low peak on a broad background lets the fit slide off, and widen to that background.
+    stayed = fitted.log_volumes[0] < probed.log_volumes[0] + np.log(8) * len(w)
+    return fitted if stayed and rules.length(fitted.standardise(w[None]))[0, 0] < 8 else probed
+
+
+def _around_ridge(blobs: Blobs) -> Blobs:
+    """One ellipsoid around a string of peaks, which is a curved ridge; and any far finer ones."""
+    centre = blobs.centres.mean(0)
+    offsets = blobs.centres - centre
+    scatter = offsets.T @ offsets / len(blobs) + (blobs.roots @ blobs.roots.mT).mean(0)
+    whole = _decorrelated(Blobs(centre[None], np.linalg.cholesky(scatter)[None]))
+    return whole + blobs[blobs.log_volumes < whole.log_volumes - len(centre) * np.log(300)]
+
+
+def _log_mass(
+    targets: Targets, frames: Frames, blob: Blobs, rows: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A rough log integral of each row's density over the surroundings of one ellipsoid."""
+    dimension = frames.support.dimension
+    v = rules.Johnson().points(scout_count(dimension), dimension, rng)
+    distinct, inverse = np.unique(rows, return_inverse=True)
+    terms = frames.log_density(
+        targets, blob.place(v)[0], 0, distinct
+    ) - rules.Johnson().log_density(v)
+    terms = np.nan_to_num(terms, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+    return (log_sum(terms) + blob.log_volumes[0] - np.log(len(v)))[inverse]
+
+
+@np.errstate(all="ignore")
+def find_peaks(targets: Targets, frames: Frames, typical: Blobs, rng: np.random.Generator) -> Blobs:
+    """Ellipsoids in frame coordinates: one for the bulk, then one per peak that it would miss."""
+    blobs = _decorrelated(_spanning_blob(targets, frames, typical, rng))
+    w, rows = _candidates(targets, frames, blobs, rng)
+    dimension = w.shape[1]
+    log_z = _log_mass(targets, frames, typical, rows, rng)
+    for _ in range(_MAX_BLOBS - 1):
+        cells = _local_roots(blobs, w)
+        log_density, falls = _falls(targets, frames, w, rows, _PROBE * cells)
+        # The height is 0 at the centre of a Gaussian that the typical ellipsoid fits.
+        log_height = log_density - log_z + typical.log_volumes + dimension * np.log(2 * np.pi) / 2
+        log_mass = log_height + Blobs(w, cells).log_volumes - blobs.log_volumes[0]
+        # On a narrow ridge every point is sharp across it; only a summit needs its own design.
+        sharp = (falls > _DROP).all(1) & (log_mass > np.log(1e-6 / targets.n_observations))
+        afar = rules.length(blobs.standardise(w)).min(0) > 3
+        crowded = afar & (log_height > -3) & (log_mass > np.log(_CROWDING))
+        missed = np.flatnonzero((sharp | crowded) & np.isfinite(log_mass))
+        if not missed.size:
+            break
+        best = missed[log_density[missed].argmax()]
+        peak = _decorrelated(_peak_blob(targets, frames, w[best], rows[best], cells[best], rng))
+        blobs, w, rows = blobs + peak, w[missed], rows[missed]
+        log_z = np.maximum(log_z[missed], _log_mass(targets, frames, peak, rows, rng))
+    return _around_ridge(blobs) if dimension > 1 and len(blobs) > _RIDGE_BLOBS else blobs

@@ -1,0 +1,1 @@
+"""Draws from a term at given parameter values."""

@@ -1,0 +1,97 @@
+"""What every sample space provides."""
+
+from abc import ABC, abstractmethod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
+
+from pymc_iscl.errors import UnsupportedError
+
+
+class Support(ABC):
+    """A sample space. Its events have shape ``shape``; arrays of them are ``(..., *shape)``."""
+
+    shape: tuple[int, ...]
+    dtype = "int64"
+
+    @property
+    def argument_dtype(self) -> str:
+        """The dtype in which ``log_phi`` receives an observation."""
+        return self.dtype
+
+    @property
+    def event_axes(self) -> tuple[int, ...]:
+        return tuple(range(-len(self.shape), 0))
+
+    @property
+    @abstractmethod
+    def interior_point(self) -> np.ndarray:
+        """Some event, at which a sampler can start."""
+
+    @abstractmethod
+    def contains(self, x: Any) -> Any:
+        """Membership of each event of ``x``, which may be an array or a tensor."""
+
+    def headroom(self, x: np.ndarray) -> np.ndarray:
+        """How far each event is from where floating point ends the space.
+
+        At most 0 beyond the end, and below 1 in the outermost shell. Mass in that shell is
+        the sign that more lies out of reach.
+        """
+        return np.full(x.shape[: x.ndim - len(self.shape)], np.inf)
+
+    def transform(self) -> Transform | None:
+        """The PyMC transform of an unobserved variable on this space."""
+        return None
+
+
+class ContinuousSupport(Support):
+    """A space that one chart maps onto ``dimension`` unconstrained coordinates."""
+
+    dtype = "float64"
+    dimension: int
+
+    @property
+    def interior_point(self) -> np.ndarray:
+        # Off centre, because energies often have a pole or a zero at the centre.
+        return self.from_chart(np.full(self.dimension, 0.1))[0]
+
+    @abstractmethod
+    def from_chart(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Events ``(..., *shape)`` and log Jacobians ``(...)`` at ``u``, ``(..., dimension)``."""
+
+    @abstractmethod
+    def to_chart(self, x: np.ndarray) -> np.ndarray:
+        """The inverse of `from_chart`; infinite on the boundary."""
+
+
+class FiniteSupport(Support):
+    """A space of ``n_states`` events, under counting measure."""
+
+    n_states: int
+
+    @abstractmethod
+    def states(self) -> np.ndarray:
+        """Every event, ``(n_states, *shape)``."""
+
+
+def refuse_symbolic(*bounds: Any) -> None:
+    if any(isinstance(bound, Variable) for bound in bounds):
+        raise UnsupportedError(
+            "The bounds of a support must be numbers: a support that depends on a model variable "
+            "is not supported. Shift or rescale the data so that the bounds are fixed."
+        )
+
+
+def whole_number(name: str, value: Any, minimum: int) -> int:
+    if not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+    return int(value)
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    lengths = shape if np.iterable(shape) else [shape]
+    return tuple(whole_number("Each length in shape", length, 1) for length in lengths)
