@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor
+import pymc as pm
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import rvs_in_graph
 from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
@@ -33,7 +34,14 @@ def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return node.op.fgraph.bind(node.inputs)
 
 
-inline_inner_graphs = in2out(_inline, ignore_newtrees=False)
+_INLINE = in2out(_inline, ignore_newtrees=False)
+_CHECKS_TO_SWITCHES = in2out(local_check_parameter_to_ninf_switch)
+
+
+def flatten(fgraph: FunctionGraph) -> None:
+    """Inline inner graphs, and let PyMC's parameter checks give -inf, as its samplers do."""
+    _INLINE.rewrite(fgraph)
+    _CHECKS_TO_SWITCHES.rewrite(fgraph)
 
 
 def _loops_in_python(node: Apply, first_input: Sequence[Variable]) -> bool:
@@ -62,13 +70,13 @@ class ArrayFunction:
     def _run(self) -> Callable[..., Sequence[np.ndarray]]:
         shared = [var for var in graph_inputs(self.outputs) if isinstance(var, SharedVariable)]
         fgraph = FunctionGraph([*self.inputs, *shared], self.outputs, clone=True)
-        inline_inner_graphs.rewrite(fgraph)
+        flatten(fgraph)
         if self.simplify:
             optdb.query(_STABLE).rewrite(fgraph)
-            inline_inner_graphs.rewrite(fgraph)
+            _INLINE.rewrite(fgraph)
         first_input = fgraph.inputs[:1]
         if self.simplify and any(_loops_in_python(n, first_input) for n in fgraph.apply_nodes):
-            return pytensor.function(self.inputs, self.outputs, on_unused_input="ignore")
+            return pm.compile(self.inputs, self.outputs, on_unused_input="ignore")
         function = fgraph_to_python(fgraph, node_function, fgraph_name="array_function")
         return lambda *args: function(*args, *(var.get_value(borrow=True) for var in shared))
 

@@ -15,7 +15,7 @@ from pymc_iscl.partition.grid import Grid, Plan, Targets
 from pymc_iscl.partition.paths import GeneralPath, Tables, TunedPath
 from pymc_iscl.term import Term
 
-_VERIFIED_PAIRS = 32
+_PROBES = 32
 
 
 class Normaliser:
@@ -36,6 +36,7 @@ class Normaliser:
     plan: Plan
     level: int
     grid: Grid
+    path: GeneralPath
 
     def __init__(
         self,
@@ -55,8 +56,8 @@ class Normaliser:
         self.data = data[usable].astype(term.support.argument_dtype, copy=False)
         self.data_rows = data_rows[usable]
         split = find_split(term.energy, example)
-        self.path = GeneralPath(term.energy) if split is None else TunedPath(term.energy, split)
-        self._shared: list[SharedVariable] = []
+        self._tuned = None if split is None else TunedPath(term.energy, split)
+        self.variant: tuple | None = None
         self._data_tables: tuple[np.ndarray, Tables] | None = None
 
     def targets(self, params: Sequence[np.ndarray], n_anchors: int) -> Targets:
@@ -75,7 +76,7 @@ class Normaliser:
 
     @property
     def is_loaded(self) -> bool:
-        return bool(self._shared)
+        return self.variant is not None
 
     @property
     def max_size(self) -> int:
@@ -84,38 +85,57 @@ class Normaliser:
     def load(self, plan: Plan, level: int, targets: Targets, rng: np.random.Generator) -> None:
         """Draw a pool from a plan, and use it from now on."""
         self.plan, self.level, self.grid = plan, level, plan.draw(level, rng)
-        if not self.split_holds(targets, rng):
-            self.path, self._shared, self._data_tables = GeneralPath(self.term.energy), [], None
+        if self._tuned and self._agrees(self._tuned, targets, rng):
+            self.path = self._tuned
+        else:
+            params, frames, _ = self._probes(targets, rng)
+            self.path = GeneralPath.suited_to(
+                self.grid, targets.energy, params, frames, targets.shape[1]
+            )
+        variant = (*self.path.variant, len(plan.centres) == 1 and self.path is not self._tuned)
         centres = plan.centres[plan.frame_of_row]
-        if self._data_tables is None or not np.array_equal(self._data_tables[0], centres):
-            self._data_tables = centres, self.path.data_tables(self.data, self.data_rows, centres)
-        self._tables = self.path.tables(self.grid, plan.centres)
-        arrays = [plan.frame_of_row, self.counts, *self._tables, *self._data_tables[1]]
-        if not self._shared:
-            shapes = [array.shape for array in arrays[:2]] + [(None, *self.term.support.shape)]
-            shapes += [(None,) * array.ndim for array in arrays[3:]]
-            if self.path.name == GeneralPath.name:
-                shapes[3] = (None, None, *self.term.support.shape)
-            pairs = zip(arrays, shapes, strict=True)
-            self._shared = [pytensor.shared(array, shape=shape) for array, shape in pairs]
-        for shared, array in zip(self._shared, arrays, strict=True):
+        known = self._data_tables if variant == self.variant else None
+        if known is None or (self.path is self._tuned and not np.array_equal(known[0], centres)):
+            known = centres, self.path.data_tables(self.data, self.data_rows, centres)
+        self._data_tables, self._tables = known, self.path.tables(self.grid, plan.centres)
+        arrays = [plan.frame_of_row, self.counts, *self._tables, *known[1]]
+        if variant != self.variant:
+            self.variant, self.shared = variant, self._new_shared(arrays, one_frame=variant[-1])
+        for shared, array in zip(self.shared, arrays, strict=True):
             shared.set_value(array, borrow=True)
+
+    def _new_shared(self, arrays: Tables, one_frame: bool) -> list[SharedVariable]:
+        """Variables for the tables, whose lengths are left open where a new pool changes them."""
+        event, frames = self.term.support.shape, 1 if one_frame else None
+        shapes = [arrays[0].shape, arrays[1].shape, (frames, *event)]
+        if self.path is not self._tuned:
+            shapes += [(frames, None, *event), (frames, None)]
+        shapes += [(None,) * array.ndim for array in arrays[len(shapes) :]]
+        return [pytensor.shared(a, shape=shape) for a, shape in zip(arrays, shapes, strict=True)]
+
+    def _probes(
+        self, targets: Targets, rng: np.random.Generator
+    ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """Parameters, frames and an event for some pairs of an anchor and a row."""
+        if len(self.data):
+            chosen = rng.integers(len(self.data), size=_PROBES)
+            x, rows = self.data[chosen], self.data_rows[chosen]
+        else:
+            rows = rng.integers(self.rows.n_rows, size=_PROBES)
+            x = self.grid.points[self.plan.frame_of_row[rows], self.grid.size // 3]
+        return (
+            targets.at(np.arange(_PROBES) % targets.shape[0], rows),
+            self.plan.frame_of_row[rows],
+            x,
+        )
+
+    def _agrees(self, path: TunedPath, targets: Targets, rng: np.random.Generator) -> bool:
+        probes = self._probes(targets, rng)
+        return path.fits(self.grid) and path.agrees(self.grid, self.plan.centres, *probes)
 
     def split_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
         """Whether the tuned path, if it is in use, gives the general path's numbers."""
-        if not isinstance(self.path, TunedPath):
-            return True
-        anchors = np.arange(_VERIFIED_PAIRS) % targets.shape[0]
-        if len(self.data):
-            chosen = rng.integers(len(self.data), size=_VERIFIED_PAIRS)
-            x, rows = self.data[chosen], self.data_rows[chosen]
-        else:
-            rows = rng.integers(self.rows.n_rows, size=_VERIFIED_PAIRS)
-            x = self.grid.points[self.plan.frame_of_row[rows], self.grid.size // 3]
-        params, frames = targets.at(anchors, rows), self.plan.frame_of_row[rows]
-        return self.path.fits(self.grid) and self.path.agrees(
-            self.grid, self.plan.centres, params, frames, x
-        )
+        return not isinstance(self.path, TunedPath) or self._agrees(self.path, targets, rng)
 
     def log_z(
         self, targets: Targets, tables: Tables | None = None, plan: Plan | None = None
@@ -137,8 +157,8 @@ class Normaliser:
         With a ``nudge`` (R,), which is added to log Zhat, the graphs follow later calls of `load`.
         Otherwise the tables are constants: nutpie spends half a second on each shared variable.
         """
-        frozen = (pt.constant(shared.get_value(borrow=True)) for shared in self._shared)
-        frames, counts, *tables = frozen if nudge is None else self._shared
+        frozen = (pt.constant(shared.get_value(borrow=True)) for shared in self.shared)
+        frames, counts, *tables = frozen if nudge is None else self.shared
         log_z, total = self.path.graphs(tables, self.rows.select(params), frames, counts)
         if nudge is not None:
             log_z += nudge

@@ -57,7 +57,8 @@ def convert_observed(name: str, observed: Any, support: Support) -> tuple[Any, n
     if isinstance(observed, Variable):
         if not is_data(observed):
             return observed, support.interior_point
-        values, missing = evaluate(observed), np.False_
+        values = evaluate(observed)
+        missing = np.zeros(values.shape, dtype=bool)
     else:
         values = _as_floats(name, observed)
         missing = np.isnan(values)

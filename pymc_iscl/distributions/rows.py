@@ -55,7 +55,7 @@ def _take(variable: Variable, index: np.ndarray, keys: list[np.ndarray]) -> Tens
             table, *lookups = node.inputs
             by_vectors = node.op.idx_list == tuple(range(len(lookups)))
             if by_vectors and all(lookup.ndim == 1 for lookup in lookups) and is_data(*lookups):
-                values = np.broadcast_arrays(*(evaluate(lookup) for lookup in lookups))
+                values = list(np.broadcast_arrays(*map(evaluate, lookups)))
                 values = [(np.flatnonzero(v) if v.dtype == bool else v)[index] for v in values]
                 if len(values) == 1 and not table.type.broadcastable[0]:
                     return _take(table, values[0], keys)

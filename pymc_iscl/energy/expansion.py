@@ -98,7 +98,7 @@ def _sum_axis(product: Product, axis: int, length: int) -> Product:
 
 
 def _constant(variable: Variable) -> float | None:
-    values = np.unique(evaluate(variable)) if is_data(variable) else []
+    values = np.unique(evaluate(variable)) if is_data(variable) else np.empty(0)
     return float(values[0]) if len(values) == 1 else None
 
 

@@ -7,20 +7,21 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.model.core import BlockModelAccess
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Constant, FunctionGraph, Variable, vectorize_graph
-from pytensor.graph.rewriting.basic import MergeOptimizer, in2out
+from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from pymc_iscl.graphs import ArrayFunction, chunks, inline_inner_graphs
+from pymc_iscl.graphs import ArrayFunction, chunks, flatten
 
 type Params = Sequence[np.ndarray]
 
+_EXPONENTIAL = (ps.Exp, ps.Expm1, ps.Exp2, ps.Cosh, ps.Sinh, ps.Pow, ps.Gamma, ps.Erfc)
 _CORE = r"\((?:\w+(?:,\w+)*)?,?\)"
 
 
@@ -111,8 +112,7 @@ def _trace(log_phi: Callable[..., Any], inputs: list[TensorVariable]) -> TensorV
     if inputs[0] not in ancestors([output]):
         output += pt.zeros_like(inputs[0].sum(), dtype="float64")
     fgraph = FunctionGraph(inputs, [output], clone=True, copy_inputs=False)
-    inline_inner_graphs.rewrite(fgraph)
-    in2out(local_check_parameter_to_ninf_switch).rewrite(fgraph)
+    flatten(fgraph)
     MergeOptimizer().rewrite(fgraph)
     return fgraph.outputs[0]
 
@@ -149,6 +149,16 @@ class Energy:
         self.output = _trace(log_phi, [self.x, *self.params])
         self._functions: dict[bool, ArrayFunction] = {}
 
+    @property
+    def grows_exponentially(self) -> bool:
+        """Whether a step in the graph may overflow at a moderate x, even where log phi is finite."""
+        nodes = (var.owner for var in ancestors([self.output]) if var.owner)
+        return any(
+            isinstance(getattr(node.op, "scalar_op", None), _EXPONENTIAL)
+            and self.x in ancestors(node.inputs[-1:])
+            for node in nodes
+        )
+
     def bind(
         self, graphs: Any, params: Sequence[TensorVariable], others: dict[Variable, TensorVariable]
     ) -> Any:
@@ -171,14 +181,14 @@ class Energy:
         shared = len(points) == 1
         if shared not in self._functions:
             x = batched(self.x, None) if shared else batched(self.x, None, None)
-            rows = [batched(param, None) for param in self.params]
+            values = [batched(param, None) for param in self.params]
             self._functions[shared] = ArrayFunction(
-                [x, *rows], [self(x, [row[:, None] for row in rows])]
+                [x, *values], [self(x, [value[:, None] for value in values])]
             )
-        values = np.empty((n_rows, n_points))
+        result = np.empty((n_rows, n_points))
         width = prod(self.event_shape) + max((p[0].size for p in params), default=0) // 4
         for rows in chunks(n_rows, n_points * width):
             for columns in chunks(n_points, width):
                 block = points[0, columns] if shared else points[rows, columns]
-                [values[rows, columns]] = self._functions[shared](block, *(p[rows] for p in params))
-        return values
+                [result[rows, columns]] = self._functions[shared](block, *(p[rows] for p in params))
+        return result

@@ -186,9 +186,11 @@ def summary(
     import arviz as az  # Slow to import, and needed only here.
 
     errors = _measure(idata, model, random_seed, DEFAULT_TOLERANCE)[0]["mcse_z"].to_dataset()
-    table = az.summary(idata, **({"round_to": "none"} | kwargs), fmt="wide", group="posterior")
+    with np.errstate(invalid="ignore"):  # Imputed variables have constant entries.
+        table = az.summary(idata, **({"round_to": "none"} | kwargs), fmt="wide", group="posterior")
     # Summarising the errors as constant draws gives them the table's own row labels.
-    as_draws = errors.expand_dims(chain=1, draw=2)
-    labelled = az.summary(as_draws, kind="stats", round_to="none")["mean"]
+    labelled = az.summary(errors.expand_dims(chain=1, draw=2), kind="stats", round_to="none")[
+        "mean"
+    ]
     table["mcse_z"] = labelled.reindex(table.index)
     return table

@@ -5,13 +5,18 @@ from contextlib import suppress
 
 import numpy as np
 
+from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.errors import EnergyError, ISCLError, NotIntegrableError
 from pymc_iscl.inference.objective import Objective
-from pymc_iscl.inference.optimise import Optimum, is_regular, maximise
+from pymc_iscl.inference.optimise import Optimum, is_regular, maximise, whiten
+from pymc_iscl.partition.grid import Targets
+from pymc_iscl.partition.paths import Tables
 
-_MAX_ROUNDS = 60
+_MAX_ROUNDS, _MAX_LEAPS, _MAX_LEAPING_SIZE = 40, 25, 100
 _TIGHT_MARGIN, _LOOSE_MARGIN = 1.5, 8.0
 _START_TRIES = 30
+# The disagreement in log Zhat up to which a pool may guide the search.
+_TRUST = 0.1
 
 
 def replan(
@@ -42,37 +47,51 @@ def describe(objective: Objective, point: np.ndarray) -> str:
     return f" The model's variables were {', '.join(text)}."
 
 
+def _twins(normaliser: Normaliser, rng: np.random.Generator) -> list[Tables]:
+    """Other draws of a pool. One can agree with it by chance on a single row, but not on many."""
+    plan, count = normaliser.plan, 3 if normaliser.rows.n_rows < 16 else 1
+    grids = (plan.draw(normaliser.level, rng) for _ in range(count * plan.refinable))
+    return [normaliser.path.tables(grid, plan.centres) for grid in grids]
+
+
+@np.errstate(invalid="ignore")
+def _disagreement(normaliser: Normaliser, twins: list[Tables], targets: Targets) -> float:
+    if not twins:
+        return 0.0
+    gaps = np.ptp([normaliser.log_z(targets, tables) for tables in (None, *twins)], axis=0)
+    return np.nan_to_num(np.maximum(gaps.mean(), gaps.max() / 5), nan=np.inf)
+
+
 def _trust_test(
     objective: Objective, start: np.ndarray, rng: np.random.Generator, lenient: bool
 ) -> Callable[[np.ndarray], bool]:
-    """Whether the pools resolve phi at a point, as other draws of each show.
+    """A test of whether the pools resolve phi at a point, as other draws of them show.
 
-    A ``lenient`` test passes every point until one has been resolved.
+    The pools are first grown to resolve it at the start. A ``lenient`` test instead passes every
+    point until one has been resolved.
     """
-    # One twin can agree by chance on a single row, but not on many.
-    twins = [
-        [n.path.tables(n.plan.draw(n.level, rng), n.plan.centres) for _ in range(n_twins)]
-        for n in objective.normalisers
-        for n_twins in [n.plan.refinable * (3 if n.rows.n_rows < 16 else 1)]
-    ]
-
-    @np.errstate(invalid="ignore")
-    def error(point: np.ndarray) -> float:
-        worst = [0.0]
-        for n, targets, own in zip(
-            objective.normalisers, objective.targets(point[None]), twins, strict=True
-        ):
-            if own:
-                gaps = np.ptp([n.log_z(targets, tables) for tables in (None, *own)], axis=0)
-                worst += [gaps.mean(), gaps.max() / 5]
-        return float(np.max(worst))
-
-    limit = 0.1 if lenient else max(0.05, 3 * error(start))
-    waiting = lenient and not error(start) <= limit
+    twins, at_start = [], 0.0
+    for n, targets in zip(objective.normalisers, objective.targets(start[None]), strict=True):
+        for _ in range(_MAX_ROUNDS):
+            own = _twins(n, rng)
+            gap = _disagreement(n, own, targets)
+            if (
+                lenient
+                or gap < _TRUST / 3
+                or 8 * n.grid.size > n.max_size
+                or n.plan.is_finest(n.level)
+            ):
+                break
+            n.load(n.plan, n.level + 2, targets, rng)
+        twins.append(own)
+        at_start = max(at_start, gap)
+    limit = _TRUST if lenient else max(_TRUST, 2 * at_start)
+    waiting = at_start > limit
 
     def trusted(point: np.ndarray) -> bool:
         nonlocal waiting
-        resolved = error(point) <= limit
+        terms = zip(objective.normalisers, twins, objective.targets(point[None]), strict=True)
+        resolved = all(_disagreement(*term) <= limit for term in terms)
         waiting = waiting and not resolved
         return resolved or waiting
 
@@ -105,6 +124,30 @@ def _finite_start(objective: Objective, start: np.ndarray, rng: np.random.Genera
     )
 
 
+def _leap(
+    objective: Objective, point: np.ndarray, free: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Take Newton steps far past the pools' reach, each judged on pools fitted where it lands."""
+    replan(objective, point[None], rng)
+    for _ in range(_MAX_LEAPS if free.sum() <= _MAX_LEAPING_SIZE else 0):
+        value, gradient = objective(point)
+        root = whiten(objective, point, np.eye(len(point))[:, free])
+        step = root.T @ gradient
+        if not np.linalg.norm(step) > 10:
+            break
+        for share in (1, 1 / 3, 1 / 10, 1 / 100):
+            landing = point + share * root @ step
+            with suppress(NotIntegrableError, EnergyError):
+                replan(objective, landing[None], rng)
+                if value < objective(landing)[0] < np.inf:
+                    point = landing
+                    break
+        else:
+            replan(objective, point[None], rng)
+            break
+    return point
+
+
 def _climb(
     objective: Objective,
     point: np.ndarray,
@@ -117,8 +160,7 @@ def _climb(
         optimum = maximise(objective, point, free, root, trusted)
         if not optimum.interrupted:
             break
-        point, root = optimum.point, None
-        replan(objective, point[None], rng)
+        point, root = _leap(objective, optimum.point, free, rng), None
     return optimum
 
 
@@ -153,7 +195,7 @@ def _leave_start(
             return _climb_on_data(objective, start, free, _TIGHT_MARGIN, rng).point, None
         return _climb_on_data(objective, start, free, _LOOSE_MARGIN, rng).point, None
     if all(n.plan.refinable and len(n.data) for n in objective.normalisers):
-        with suppress(NotIntegrableError, EnergyError):
+        with suppress(ISCLError):
             optimum = _climb_on_data(objective, start, free, np.inf, rng)
             if objective(optimum.point)[0] >= value:
                 return optimum.point, optimum.root if optimum.converged else None

@@ -136,8 +136,8 @@ class Objective:
         return targets
 
     def _build(self) -> None:
-        """Build the graph, on first use and again if a term has left the tuned path."""
-        paths: list[object] = [normaliser.path for normaliser in self.normalisers]
+        """Build the graph, on first use and again if a term's graph has changed."""
+        paths: list[object] = [normaliser.shared for normaliser in self.normalisers]
         if paths == self._paths:
             return
         replacements = {}

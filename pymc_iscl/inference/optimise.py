@@ -119,8 +119,8 @@ def maximise(
     The climb stops early rather than accept a point that is not ``trusted``.
     """
     if root is None:
-        root = sparse.eye_array(len(point), format="csc")[:, np.flatnonzero(free)]
-        root = whiten(function, point, root.toarray() if free.sum() <= MAX_CURVATURE_SIZE else root)
+        axes = sparse.eye_array(len(point), format="csc")[:, np.flatnonzero(free)]
+        root = whiten(function, point, axes.toarray() if free.sum() <= MAX_CURVATURE_SIZE else axes)
         # At a symmetric start the gradient can vanish by accident.
         nudged = point + np.clip(root @ np.sin(1 + np.arange(free.sum())) / 100, -0.01, 0.01)
         point = nudged if _is_finite(*function(nudged)) else point

@@ -12,6 +12,8 @@ _MAX_ROUNDS = 24
 # accurate than the tolerance asks; that also serves the log-likelihood's absolute value.
 _FREE_WORK = 400
 _FREE_GAIN = 1e-3
+# Above this, a margin under the tolerance costs more than an occasional second run.
+_COSTLY_WORK = 20_000
 
 
 def worst(errors: list[TermError]) -> float:
@@ -28,6 +30,8 @@ def _levels_wanted(normaliser: Normaliser, error: TermError, goal: float) -> int
     excess = error.random.max(initial=0.0) / goal
     if size * normaliser.rows.n_rows < _FREE_WORK:
         excess = max(excess, error.absolute / goal) / _FREE_GAIN
+    elif size * normaliser.rows.n_rows > _COSTLY_WORK:
+        excess /= 1.6
     if excess <= 1 or plan.is_finest(level):
         return 0
     wanted = np.clip(np.ceil(np.log2(excess) / plan.best_rate), 1, 3)
@@ -80,9 +84,10 @@ def precision_error(
             else "Use a wider proposal, or leave out pool= to have one fitted."
         )
     elif not plan.refinable:
+        needed = size * (1.2 * shift / tolerance) ** 2
         remedy = (
-            f"A pool from this proposal needs a size of about {size * (1.2 * shift / tolerance) ** 2:,.0f}"
-            ". Use that, a proposal closer to the model, or leave out pool= to have one fitted."
+            f"A pool from this proposal needs a size of about {needed:,.0f}. Use that, "
+            "a proposal closer to the model, or leave out pool= to have one fitted."
         )
     else:
         needed = size * (shift / tolerance) ** (1 / min(plan.best_rate, 1))

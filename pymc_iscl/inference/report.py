@@ -9,7 +9,13 @@ import pandas as pd
 from pymc_iscl.errors import NotIdentifiedError, UnsupportedError
 from pymc_iscl.inference.estimate import Estimate, element_labels
 from pymc_iscl.inference.objective import is_imputed
-from pymc_iscl.inference.optimise import MAX_CURVATURE_SIZE, Optimum, ValueAndGradient, falls
+from pymc_iscl.inference.optimise import (
+    MAX_CURVATURE_SIZE,
+    Optimum,
+    ValueAndGradient,
+    falls,
+    is_regular,
+)
 from pymc_iscl.inference.variables import Variables
 
 _log = logging.getLogger("pymc.iscl")
@@ -27,7 +33,8 @@ def check_estimable(variables: Variables, free: np.ndarray) -> None:
                 f"fit cannot optimise the discrete variable {rv.name}. Use sample."
             )
         raise NotIdentifiedError(
-            f"{rv.name} is not identified without its prior: the likelihood does not use it. {_USE_MAP}"
+            f"{rv.name} is not identified without its prior: the likelihood does not use it. "
+            + _USE_MAP
         )
     if free.sum() > MAX_CURVATURE_SIZE:
         raise UnsupportedError(
@@ -44,15 +51,31 @@ def _culprits(variables: Variables, point: np.ndarray, directions: np.ndarray) -
     return ", ".join(labels[(moves >= 0.01 * moves.max(0)).any(1)][:8])
 
 
+def _runaway_axes(function: ValueAndGradient, point: np.ndarray, initial: np.ndarray) -> np.ndarray:
+    """Axes (P, n) on which going further costs nothing, and going back to the start does."""
+    top, travelled = function(point)[0], np.zeros(len(point))
+    travelled[: len(initial)] = point[: len(initial)] - initial
+    runaway = [
+        function(point + step / 8)[0] > top - 1e-4 and not function(point - step)[0] > top - 1e-2
+        for step in np.diag(travelled)
+    ]
+    return np.eye(len(point))[:, runaway]
+
+
 def irregularity(function: ValueAndGradient, optimum: Optimum, variables: Variables) -> str:
     """What keeps an optimum from being a regular interior one; empty if nothing does."""
+    if is_regular(function, optimum):
+        return ""
     shares = falls(function, optimum)
     flat, steep = shares < 0.2, shares > 5
-    if (runaway := flat.any(0) & ~flat.all(0)).any():
-        names = _culprits(variables, optimum.point, optimum.root[:, runaway])
+    runaway = _runaway_axes(function, optimum.point, variables.initial)
+    if not runaway.size:
+        runaway = optimum.root[:, flat.any(0) & ~flat.all(0)]
+    if runaway.size:
+        names = _culprits(variables, optimum.point, runaway)
         return (
-            f"The optimum is at a bound or at infinity in {names}, so the standard errors do not "
-            "hold. A prior that vanishes there, or iscl.sample, gives a finite answer."
+            f"The optimum is at a bound or at infinity in {names}, so there are no standard "
+            "errors. A prior that vanishes there, or iscl.sample, gives a finite answer."
         )
     # Along a curved ridge the curvature is zero, yet a straight step falls off on both sides.
     if (ridge := flat.all(0) | steep.all(0)).any() and optimum.converged:
@@ -78,6 +101,8 @@ def as_estimate(
     n_entries = len(variables.initial)
     point, root = optimum.point[:n_entries], optimum.root[:n_entries]
     moves = np.abs(root).sum(1) > 0
+    if problem:
+        covariance = monte_carlo = np.full_like(covariance, np.nan)
     names = [rv.name for i, rv in enumerate(variables.rvs) if moves[variables.owner == i].any()]
 
     def natural(point: np.ndarray) -> dict[str, np.ndarray]:

@@ -162,7 +162,7 @@ def sample(
                 if isinstance(start, Estimate)
                 else None
             )
-            adaptation = adapt(objective, tolerance, rng, given and variables.flat(given))
+            adaptation = adapt(objective, tolerance, rng, variables.flat(given) if given else None)
         point = given or variables.natural(adaptation.optimum.point)
         idata = _run_until_accurate(objective, adaptation, point, tolerance, rng, kwargs)
 

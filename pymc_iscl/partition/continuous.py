@@ -7,7 +7,7 @@ import numpy as np
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.partition import rules
 from pymc_iscl.partition.frames import Frames, chart_data, data_blob, find_frames, single_frame
-from pymc_iscl.partition.grid import Grid, Plan, Targets, log_sum
+from pymc_iscl.partition.grid import MODERATE, Grid, Plan, Targets, log_sum
 from pymc_iscl.partition.locate import Blobs
 from pymc_iscl.partition.peaks import find_peaks, sample_pairs
 from pymc_iscl.supports import ContinuousSupport
@@ -16,6 +16,7 @@ MAX_DIMENSION = 24
 # NaN within this many scales of a peak is a fault; further out it is overflow in a dead tail.
 _NEAR = 10.0
 _SPACING = 0.2
+_OUTLINE = 24
 
 
 class ContinuousPlan(Plan):
@@ -64,7 +65,7 @@ class ContinuousPlan(Plan):
         safe = np.full(log_weights[:, is_guard].shape, self._energy is not None)
         if self._energy is not None and safe.size:
             for params in self._probes:
-                safe &= np.abs(self._energy.evaluate(x[:, is_guard], params)) < 1e100
+                safe &= np.abs(self._energy.evaluate(x[:, is_guard], params)) < MODERATE
         log_weights[:, is_guard] = np.where(safe, log_weights[:, is_guard], -np.inf)
         return Grid.compact(x, log_weights, self.centres)
 
@@ -79,7 +80,7 @@ class ContinuousPlan(Plan):
             moved = w + rng.standard_normal(w.shape) @ root.T
             proposed = self.frames.log_density(targets, moved[:, None], 0, rows)[:, 0]
             accept = proposed - current > -rng.standard_exponential(len(w))
-            w[accept], current[accept] = moved[accept], proposed[accept]
+            w, current = np.where(accept[:, None], moved, w), np.where(accept, proposed, current)
         return self.frames.place(w[:, None], self.frame_of_row[rows])[0][:, 0]
 
     def _scout(
@@ -90,8 +91,8 @@ class ContinuousPlan(Plan):
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Check phi on a design (v, log weights) per ellipsoid.
 
-        Returns, for each design, each point's share of each target's mass and its log density,
-        both (B, n).
+        Returns, for each design, the logs of each point's share of each target's mass and of
+        its density, both (B, n).
         """
         weighted = [self._weighted(blob, *design) for blob, design in enumerate(designs)]
         w, log_weights = map(np.concatenate, zip(*weighted, strict=True))
@@ -100,7 +101,8 @@ class ContinuousPlan(Plan):
         near = (rules.length(self.blobs.standardise(w)) < _NEAR).any(0)
         self._refuse_bad_values(targets, w[near], values[:, near], pairs)
         terms = np.nan_to_num(values + log_weights, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        shares = np.exp(terms - log_sum(terms)[:, None])
+        log_shares = terms - log_sum(terms)[:, None]
+        shares = np.exp(log_shares)
         frames = self.frame_of_row[rows] if len(self._all_frames) > 1 else self._all_frames
         in_shell = self.frames.support.headroom(self.frames.place(w, frames)[0]) < 2
         for failed, cause in (
@@ -110,7 +112,7 @@ class ContinuousPlan(Plan):
             if failed.any():
                 raise targets.not_integrable(anchors[failed], rows[failed][0], cause)
         ends = np.cumsum([len(v) for v, _ in designs])[:-1]
-        return np.split(shares, ends, axis=1), np.split(values, ends, axis=1)
+        return np.split(log_shares, ends, axis=1), np.split(values, ends, axis=1)
 
     def _refuse_bad_values(
         self, targets: Targets, w: np.ndarray, values: np.ndarray, pairs: tuple[np.ndarray, ...]
@@ -134,20 +136,18 @@ class LatticePlan(ContinuousPlan):
     @np.errstate(all="ignore")
     def fit(self, targets: Targets, rng: np.random.Generator) -> None:
         dimension, pairs = self.dimension, sample_pairs(targets, rng)
-        size = (512, 2048, 4096)[dimension - 1]
+        size, cut = (512, 2048, 4096)[dimension - 1], np.log(1e-6 / targets.n_observations)
         self.boxes = np.tile([[-rules.Z_MAX], [rules.Z_MAX]], (len(self.blobs), 1, dimension))
         for _ in range(min(dimension, 2)):
             widths = self.boxes[:, 1] - self.boxes[:, 0]
             z = self.boxes[:, :1] + widths[:, None] * rules.sobol(size, dimension, rng)
-            v = rules.stretch(z)
-            log_weights = (
-                rules.log_stretch_slope(v).sum(-1) + np.log(widths.prod(1) / size)[:, None]
-            )
-            shares, values = self._scout(targets, list(zip(v, log_weights, strict=True)), pairs)
-            for blob, share in enumerate(shares):
-                held = np.vstack(
-                    [z[blob, share.max(0) > 1e-6 / targets.n_observations], z[0, 0] * 0]
-                )
+            v, log_cells = rules.stretch(z), np.log(widths.prod(1) / size)[:, None]
+            designs = zip(v, rules.log_stretch_slope(v).sum(-1) + log_cells, strict=True)
+            log_shares, values = self._scout(targets, list(designs), pairs)
+            for blob, log_share in enumerate(each.max(0) for each in log_shares):
+                # Few scouts land on a thin ridge, but the best few outline it.
+                held = z[blob, log_share > min(cut, np.sort(log_share)[-_OUTLINE * dimension])]
+                held = np.vstack([held, np.zeros(dimension)])
                 margin = widths[blob] / size ** (1 / dimension) * (1.0, 0.8, 0.6)[dimension - 1]
                 self.boxes[blob] = held.min(0) - margin, held.max(0) + margin
         for blob, box in enumerate(self.boxes):
@@ -196,7 +196,7 @@ class SobolPlan(ContinuousPlan):
         pairs = sample_pairs(targets, rng)
         for _ in range(3):
             designs = [self._design(blob, 0, rng)[:2] for blob in range(len(self.blobs))]
-            shares = self._scout(targets, designs, pairs)[0]
+            shares = map(np.exp, self._scout(targets, designs, pairs)[0])
             for blob, ((v, _), share) in enumerate(zip(designs, shares, strict=True)):
                 weights = np.minimum(share.mean(0), np.quantile(share.mean(0), 0.998))
                 if weights.sum() > 0:

@@ -92,5 +92,5 @@ def find_frames(
     scales = unit * 2.0 ** np.round(np.log2(blobs.scales / unit))
     origins = origin + scales * np.round((blobs.centres - origin) / scales)
     distinct, of_row = np.unique(np.hstack([origins, scales]), axis=0, return_inverse=True)
-    frames = Frames(support, *np.hsplit(distinct, 2), of_row)
+    frames = Frames(support, distinct[:, : len(unit)], distinct[:, len(unit) :], of_row)
     return frames, Blobs(np.zeros((1, len(unit))), blobs.roots[[typical]] / unit[:, None])

@@ -19,20 +19,24 @@ def log_z_graph(
     params: Sequence[TensorVariable],
     points: TensorVariable,
     log_weights: TensorVariable,
-    centre: TensorVariable,
+    centre: TensorVariable | None,
 ) -> TensorVariable:
     """log Zhat for a batch of parameters, from points (..., M, *event) and weights (..., M).
 
-    ``centre`` (..., *event) is a point at which phi is positive.
+    ``centre`` (..., *event) is a point at which phi is positive. It may be None if log phi is
+    nowhere near overflow on the pool, which halves the work.
     """
     event_ndim = energy.x.ndim
     cores = zip(params, energy.signature.param_ndims, strict=True)
     rows = [pt.expand_dims(param, param.ndim - ndim) for param, ndim in cores]
-    terms = disconnected_grad(energy(points, rows) + log_weights)
+    terms = energy(points, rows) + log_weights
+    if centre is None:
+        return pt.logsumexp(terms, axis=-1)
+    terms = disconnected_grad(terms)
     top = terms.max(-1, keepdims=True)
-    # Where phi underflows its derivative may overflow, and 0 * inf is NaN. So the gradient is
+    # Where phi is negligible its derivative may overflow, and 0 * inf is NaN. So the gradient is
     # taken with each such point replaced by the centre.
-    dead = terms < top - 700
+    dead = terms < top - 60
     centre = pt.expand_dims(centre, centre.ndim - event_ndim)
     safe = pt.switch(pt.shape_padright(dead, event_ndim), centre, points)
     shifted = energy(safe, rows) + log_weights - top

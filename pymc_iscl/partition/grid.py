@@ -11,6 +11,8 @@ from pymc_iscl.errors import EnergyError, NotIntegrableError
 from pymc_iscl.supports import Support
 
 REPLICATES = 8
+# A log phi this large can grow tenfold in its exponent before it overflows.
+MODERATE = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,16 @@ class Targets:
     def first(self, n_anchors: int) -> "Targets":
         shape = (min(n_anchors, self.shape[0]), self.shape[1])
         return replace(self, params=tuple(param[:n_anchors] for param in self.params), shape=shape)
+
+    def extremes(self, n_columns: int = 3) -> "Targets":
+        """The first anchor, then for each row those at which a parameter is least and greatest."""
+        if self.shape[0] <= 2 * n_columns + 1:
+            return self
+        columns = np.concatenate([p.reshape(*self.shape, -1) for p in self.params], axis=2)
+        columns = columns[..., np.argsort(-np.ptp(columns, axis=0).max(0))[:n_columns]]
+        rows = np.arange(self.shape[1])
+        anchors = np.vstack([0 * rows, columns.argmin(0).T, columns.argmax(0).T])
+        return replace(self, params=tuple(self.at(anchors, rows)), shape=anchors.shape)
 
     def describe(self, anchor: int, row: int) -> str:
         values = (np.array2string(p[anchor, row], precision=4, threshold=8) for p in self.params)

@@ -13,12 +13,11 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy import Energy, Split
 from pymc_iscl.energy.trace import batched
-from pymc_iscl.graphs import ArrayFunction, chunks
+from pymc_iscl.graphs import CHUNK_ELEMENTS, ArrayFunction, chunks
 from pymc_iscl.partition.fused import FusedLogZ, log_z_and_mean
 from pymc_iscl.partition.general import in_chunks, log_z_graph
-from pymc_iscl.partition.grid import Grid, log_sum, log_terms
+from pymc_iscl.partition.grid import MODERATE, Grid, log_sum, log_terms
 
-_CHUNK_ROWS = 2048
 _MAX_TABLE_ELEMENTS = 2**28
 
 type Tables = list[np.ndarray]
@@ -26,12 +25,33 @@ type Tensors = Sequence[TensorVariable]
 
 
 class GeneralPath:
-    """Evaluates ``log_phi`` at every pool point and every observation."""
+    """Evaluates ``log_phi`` at every pool point and every observation.
+
+    Its graph guards against overflow if ``careful``, and takes ``chunk_rows`` rows at a time.
+    """
 
     name = "general"
 
-    def __init__(self, energy: Energy) -> None:
-        self.energy = energy
+    def __init__(self, energy: Energy, careful: bool = True, chunk_rows: int | None = None) -> None:
+        self.energy, self.careful, self.chunk_rows = energy, careful, chunk_rows
+
+    @classmethod
+    def suited_to(
+        cls, grid: Grid, energy: Energy, params: list[np.ndarray], frames: np.ndarray, n_rows: int
+    ) -> "GeneralPath":
+        """The cheapest variant that is safe for a grid, judged at B parameter values."""
+        outer = np.unique(np.r_[: grid.size : max(1, grid.size // 256), np.arange(grid.size)[-64:]])
+        values = energy.evaluate(grid.points[:, outer][frames], params)
+        width = grid.points[0].size
+        chunk_rows = 2 ** int(np.log2(max(1, CHUNK_ELEMENTS // width)))
+        chunked = n_rows > 2 * chunk_rows
+        careful = energy.grows_exponentially or not np.all(np.abs(values) < 1e10 * MODERATE)
+        return cls(energy, careful, chunk_rows if chunked else None)
+
+    @property
+    def variant(self) -> tuple:
+        """Equal for paths that build the same graph."""
+        return self.name, self.careful, self.chunk_rows
 
     def tables(self, grid: Grid, centres: np.ndarray) -> Tables:
         return [centres, grid.points, grid.log_weights]
@@ -67,16 +87,17 @@ class GeneralPath:
         centres, points, log_weights, *distinct_data = tables
 
         def at_rows(frames: TensorVariable, *params: TensorVariable) -> TensorVariable:
-            return log_z_graph(
-                self.energy, params, points[frames], log_weights[frames], centres[frames]
-            )
+            own = 0 if points.type.broadcastable[0] else frames
+            centre = centres[own] if self.careful else None
+            log_z = log_z_graph(self.energy, params, points[own], log_weights[own], centre)
+            return pt.broadcast_arrays(log_z, frames)[0]
 
-        if frames.type.shape == (1,):
-            log_z = at_rows(0, *(param[0] for param in params))[None]
-        elif frames.type.shape[0] <= _CHUNK_ROWS:
-            log_z = at_rows(frames, *params)
+        if self.chunk_rows is None:
+            log_z = at_rows(
+                frames, *(param[0] if param.type.broadcastable[0] else param for param in params)
+            )
         else:
-            log_z = in_chunks(at_rows, [frames, *params], _CHUNK_ROWS)
+            log_z = in_chunks(at_rows, [frames, *params], self.chunk_rows)
         if not distinct_data:
             return log_z, None
         values, rows, repeats = distinct_data

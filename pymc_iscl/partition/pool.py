@@ -9,9 +9,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.graph import FunctionGraph
-from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
@@ -31,9 +28,7 @@ def _proposal_density(proposal: TensorVariable, dtype: np.dtype) -> ArrayFunctio
     """The log density of a batch of draws; one draw of the proposal is one point."""
     points = pt.tensor(dtype=dtype.name, shape=(None,) * (proposal.ndim + 1))
     log_q = pm.logp(proposal, points, warn_rvs=False)
-    fgraph = FunctionGraph(outputs=[log_q.sum(tuple(range(1, log_q.ndim)))], copy_inputs=False)
-    in2out(local_check_parameter_to_ninf_switch).rewrite(fgraph)
-    return ArrayFunction([points], fgraph.outputs)
+    return ArrayFunction([points], [log_q.sum(tuple(range(1, log_q.ndim)))])
 
 
 class Pool:
@@ -80,7 +75,8 @@ class Pool:
         self.log_q = self.log_density(self.points) if self.has_density else np.array(log_q, float)
         if self.log_q.shape != (self.size,):
             raise ValueError(
-                f"log_q must have one value per point, shape ({self.size},); got {self.log_q.shape}."
+                f"log_q must have one value per point, shape ({self.size},); "
+                f"got {self.log_q.shape}."
             )
         if not np.isfinite(self.log_q).all():
             raise ValueError(

@@ -8,7 +8,8 @@ from pymc_iscl.supports import Counts
 
 _SCAN = 48
 _MAX_ZOOMS = 12
-_MAX_ROW_SCANS = 2**15
+_FEW_ROWS = 64
+_SHARED_WIDTH = 512
 _TAIL_GROWTH = np.array([4.0, 16.0, 2.0**8, 2.0**16, 2.0**28, 2.0**44])
 
 
@@ -36,7 +37,8 @@ class WindowPlan(Plan):
     def is_finest(self, level: int) -> bool:
         return bool(np.all(self.windows[:, 2] + 1 - self.windows[:, 0] <= 8 * 2 ** (6 + level)))
 
-    def _edges(self, first: float, mode: float, last: float, n_blocks: int) -> np.ndarray:
+    def _edges(self, window: np.ndarray, n_blocks: int) -> np.ndarray:
+        first, mode, last = window
         width = last + 1 - first
         if width <= 8 * n_blocks:
             inner = np.arange(first, last + 2)
@@ -54,7 +56,7 @@ class WindowPlan(Plan):
     def draw(self, level: int, rng: np.random.Generator) -> Grid:
         pools = []
         for window in self.windows:
-            edges = self._edges(*window, n_blocks=2 ** (6 + level))
+            edges = self._edges(window, n_blocks=2 ** (6 + level))
             starts, widths = edges[:-1], np.diff(edges)
             offsets = np.floor(rng.random(len(starts)) * widths)
             # A mirrored second point cancels the slope of phi across a block.
@@ -86,7 +88,7 @@ def _scan(
     widths = np.maximum(np.minimum(gaps[:, 1:], gaps[:, :-1]), 1)
     terms = np.where(values < np.inf, values + np.log(widths), -np.inf)
     log_shares = terms - log_sum(terms)[:, None]
-    held = log_shares > np.log(1e-9 / targets.n_observations)
+    held = log_shares > np.log(1e-7 / targets.n_observations)
     end, each = x.shape[1] - 1, np.arange(len(x))
     lowest, highest = x[each, held.argmax(1), None], x[each, end - held[:, ::-1].argmax(1), None]
     first, last = np.maximum((x < lowest).sum(1) - 1, 0), np.minimum((x <= highest).sum(1), end)
@@ -133,12 +135,15 @@ def _landmarks(data: np.ndarray) -> np.ndarray:
 
 def plan_windows(targets: Targets, support: Counts) -> Plan:
     """A plan whose windows hold the mass of every row at the anchors."""
+    if targets.shape[1] > _FEW_ROWS and targets.params:
+        targets = targets.extremes()
     n_anchors, n_rows = targets.shape
     windows = np.empty((n_rows, 3))
     for block in chunks(n_rows, 8 * _SCAN):
         rows = np.arange(n_rows)[block]
-        anchors = range(min(n_anchors, max(2, _MAX_ROW_SCANS // n_rows)))
-        scans = np.array([_row_windows(targets, support, anchor, rows) for anchor in anchors])
+        scans = np.array(
+            [_row_windows(targets, support, anchor, rows) for anchor in range(n_anchors)]
+        )
         windows[block] = np.c_[scans[..., 0].min(0), scans[0, :, 1], scans[..., 2].max(0)]
 
     # The scan can step over a spike, but the data will have fallen on it.
@@ -155,6 +160,9 @@ def plan_windows(targets: Targets, support: Counts) -> Plan:
     unit = 2.0 ** np.ceil(np.log2((windows[:, 2] - windows[:, 0] + 1) / 8).clip(2))
     first = support.lower + unit * np.floor((windows[:, 0] - support.lower) / unit)
     last = np.minimum(first + unit * np.ceil((windows[:, 2] - first) / unit), support.last)
+    if last.max() - first.min() <= min(1.25 * (last - first).max(), _SHARED_WIDTH):
+        # Every row pays for the widest window anyway, and one frame shares the work in x.
+        first[:], last[:] = first.min(), last.max()
     _, leaders, frame_of_row = np.unique(
         np.c_[first, last], axis=0, return_index=True, return_inverse=True
     )

@@ -41,7 +41,7 @@ class Interval(ContinuousSupport):
             np.array(np.inf if upper is None else upper, dtype=float),
         )
         if not np.all(self.lower < self.upper):
-            raise ValueError(f"Interval needs lower < upper, got {lower} and {upper}.")
+            raise ValueError(f"Interval needs lower < upper, got {lower!r} and {upper!r}.")
         self.shape = as_shape(self.lower.shape)
         self.dimension = prod(self.shape)
         self._bounds = list(zip(self.lower.ravel(), self.upper.ravel(), strict=True))

@@ -98,7 +98,7 @@ def test_five_observations():
 
 def test_convergence_checks_run_under_nutpie_and_var_names_are_kept(caplog):
     model = NORMAL.model(DATA)
-    idata = iscl.sample(120, tune=3, chains=4, model=model, var_names=["mu"], **QUIET)
+    idata = iscl.sample(100, tune=30, chains=4, model=model, var_names=["mu"], **QUIET)
     assert "rhat" in caplog.text or "effective sample size" in caplog.text
     assert list(idata["posterior"].data_vars) == ["mu"]
 
