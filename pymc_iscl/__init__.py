@@ -6,7 +6,8 @@ from pymc_iscl.errors import ISCLError
 from pymc_iscl.inference.diagnose import diagnose, summary
 from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.fit import fit
-from pymc_iscl.inference.sample import prepare, sample
+from pymc_iscl.inference.prepare import prepare
+from pymc_iscl.inference.sample import sample
 from pymc_iscl.partition.general import log_partition
 from pymc_iscl.partition.pool import Pool
 

@@ -151,7 +151,7 @@ class Energy:
 
     @property
     def grows_exponentially(self) -> bool:
-        """Whether a step in the graph may overflow at a moderate x, even where log phi is finite."""
+        """Whether a step of the graph may overflow at a moderate x, with log phi finite."""
         nodes = (var.owner for var in ancestors([self.output]) if var.owner)
         return any(
             isinstance(getattr(node.op, "scalar_op", None), _EXPONENTIAL)

@@ -1,0 +1,57 @@
+"""Run NUTS, and refine until the error of Zhat does not matter."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_iscl.errors import ISCLError
+from pymc_iscl.inference.adapt import PLAN_ANCHORS, Adaptation
+from pymc_iscl.inference.check import as_group, check_draws
+from pymc_iscl.inference.mode import replan
+from pymc_iscl.inference.nuts import run_nuts
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.refine import precision_error, refine, worst
+from pymc_iscl.inference.session import activity
+
+_log = logging.getLogger("pymc.iscl")
+
+_MAX_RUNS = 4
+
+
+def run_until_accurate(
+    objective: Objective,
+    adaptation: Adaptation,
+    start: dict[str, np.ndarray],
+    tolerance: float | None,
+    rng: np.random.Generator,
+    kwargs: dict[str, Any],
+) -> xr.DataTree:
+    progressbar = kwargs.get("progressbar") and not kwargs.get("quiet")
+    for run in range(1, _MAX_RUNS + 1):
+        objective.install(adaptation.points[-1])
+        for n in objective.normalisers if not kwargs.get("quiet") else ():
+            _log.info(f"{n.name}: {n.plan.route} of {n.grid.size:,} points, {n.path.name} path")
+        idata = run_nuts(objective.model, start, rng, kwargs)
+        posterior = idata["posterior"].to_dataset()
+        try:
+            with activity("Checking Zhat at the draws", progressbar):
+                check = check_draws(objective, posterior, rng)
+                idata["iscl"] = as_group(objective, check, posterior, tolerance)
+                if tolerance is None or check.worst <= tolerance:
+                    break
+                failure = precision_error(objective, check.errors, check.missed, tolerance)
+                if run == _MAX_RUNS or all(n.term.pool for n in objective.normalisers):
+                    raise failure
+                replan(objective, check.sample.points[:PLAN_ANCHORS], rng)
+                errors = refine(objective, check.sample, tolerance / run, rng)
+                if worst(errors) > tolerance:
+                    raise precision_error(objective, errors, [0.0] * len(errors), tolerance)
+        except ISCLError as error:
+            error.idata = idata
+            raise
+        if not kwargs.get("quiet"):
+            _log.info(f"Zhat moved the posterior by {check.worst:.2g} sds. Sampling again.")
+    idata["iscl"].attrs["runs"] = run
+    return idata
