@@ -49,3 +49,7 @@ class NotIdentifiedError(ISCLError):
 
 class UnsupportedError(ISCLError):
     """The model is valid, but outside what the library or the chosen method can do."""
+
+
+class DegenerateError(ISCLError):
+    """The model puts its mass in a phase that is nothing like the data."""

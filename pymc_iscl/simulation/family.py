@@ -1,0 +1,104 @@
+"""Exponential families that bring their own statistics and sampler."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.tensor import TensorVariable
+from scipy import sparse
+
+from pymc_iscl.simulation.base import Simulator, State
+from pymc_iscl.supports import Support
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """What happens to the statistics when one site of an observation takes another value.
+
+    ``differences`` (S * V, K) has V rows for each of S sites, one for each other value. The log
+    pseudo-likelihood is -sum(weights * log(1 + sum over V of exp(differences @ eta + offsets))).
+    ``offsets`` is (S, V), and ``weights`` (S,) counts the sites that are alike.
+    """
+
+    differences: sparse.csr_array
+    offsets: np.ndarray
+    weights: np.ndarray
+
+
+class Family(Simulator):
+    """log phi = eta . T(x). Its chains take the one parameter eta, (C, K), and record T.
+
+    A value is the array, on ``support``, that stands for an event inside PyMC. An event is what
+    users hold and `simulate` returns: a graph, say, whose value is its adjacency matrix.
+    """
+
+    names: Sequence[str]
+    support: Support
+
+    @abstractmethod
+    def statistics(self, values: np.ndarray) -> np.ndarray:
+        """T (n, K) of values (n, *support.shape)."""
+
+    def to_values(self, events: Sequence[Any]) -> np.ndarray:
+        """The values (n, *support.shape) of events."""
+        return np.array(events)
+
+    def to_events(self, values: np.ndarray) -> list[Any]:
+        """An event for each value, or one that resembles it, at which a chain can start."""
+        return list(values)
+
+    @abstractmethod
+    def base(self, events: Sequence[Any]) -> tuple[np.ndarray, float]:
+        """An eta (K,) whose log Z is known, with draws as near the events as can be; and log Z."""
+
+    def changes(self, events: Sequence[Any]) -> Changes | None:
+        """The terms of the events' pseudo-likelihood, if the family has one."""
+        return None
+
+    def is_valid(self, eta: TensorVariable) -> TensorVariable | None:
+        """The condition on one eta (K,) under which Z is finite, if it is not always."""
+        return None
+
+    def all_values(self) -> np.ndarray | None:
+        """Every value, (n, *support.shape), if there are few enough to sum over."""
+        return None
+
+    def exact_log_z(self, eta: TensorVariable) -> TensorVariable | None:
+        """log Z (R,) at eta (R, K), if the family has a faster way than a sum over `all_values`."""
+        return None
+
+    def path(self, params: Sequence[np.ndarray], events: Sequence[Any]) -> tuple[Simulator, float]:
+        origin, log_z = self.base(events)
+        return _Line(self, origin, params[0] - origin), log_z
+
+
+class _Line(Simulator):
+    """A family's members along a straight line."""
+
+    def __init__(self, family: Family, origin: np.ndarray, direction: np.ndarray) -> None:
+        self.family, self.origin, self.direction = family, origin, direction
+        self.seconds_per_sweep = family.seconds_per_sweep
+
+    def start(self, events: Sequence[Any]) -> list[State]:
+        return self.family.start(events)
+
+    def run(
+        self,
+        states: Sequence[State],
+        params: Sequence[np.ndarray],
+        n_records: int,
+        spacing: int,
+        seed: int,
+        tune: bool = False,
+    ) -> tuple[list[State], np.ndarray]:
+        eta = self.origin + params[0] * self.direction
+        states, records = self.family.run(states, [eta], n_records, spacing, seed, tune)
+        return states, records @ self.direction[:, None]
+
+    def events(self, states: Sequence[State]) -> list[Any]:
+        return self.family.events(states)
+
+    def path(self, params: Sequence[np.ndarray], events: Sequence[Any]) -> tuple[Simulator, float]:
+        return self.family.path([self.origin + params[0] * self.direction], events)
