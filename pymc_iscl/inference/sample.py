@@ -57,6 +57,8 @@ def sample(
     """
     model, rng = pm.modelcontext(model), generator(random_seed)
     check_tolerance(tolerance)
+    if str(method).upper() != "GA":
+        raise ValueError(f"sample takes only method='GA'; got {method!r}.")
     if not kwargs.pop("return_inferencedata", True):
         raise ValueError("iscl.sample always returns a DataTree: leave out return_inferencedata.")
     kwargs |= {"draws": draws, "progressbar": progressbar}
