@@ -1,0 +1,44 @@
+"""Household incomes, known only above a threshold, under a density with no closed-form Z.
+
+A cubic in log income extends the log-normal with a skew. The data are Engel's (1857) survey of
+235 Belgian households, as published by Koenker and Bassett (1982) and shipped with statsmodels.
+"""
+
+import argparse
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from statsmodels.datasets import engel
+
+import pymc_iscl as iscl
+
+LOWEST, HIGHEST = 500.0, 5000.0
+
+
+def log_phi(income, linear, square, cube):
+    t = pt.log(income / 1000)
+    return linear * t + square * t**2 + cube * t**3 - pt.log(income)
+
+
+def main(draws):
+    income = engel.load_pandas().data["income"]
+    with pm.Model():
+        iscl.Unnormalized(
+            "income",
+            *(pm.Normal(name, 0, 5) for name in ("linear", "square", "cube")),
+            log_phi=log_phi,
+            support=iscl.supports.Interval(LOWEST, HIGHEST),
+            observed=income[income.between(LOWEST, HIGHEST)],
+        )
+        idata = iscl.sample(draws, random_seed=1)
+    print(iscl.summary(idata).to_string(float_format="{:.4g}".format))
+    print(iscl.diagnose(idata))
+    skew = np.mean(idata["posterior"]["cube"].values > 0)
+    print(f"Probability that high incomes are commoner than a log-normal allows: {skew:.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="take few draws")
+    main(200 if parser.parse_args().quick else 1000)
