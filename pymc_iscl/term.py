@@ -2,17 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.energy import Energy
-from pymc_iscl.partition.automatic import plan_for, plan_for_data
+from pymc_iscl.energy import Energy, Signature
+from pymc_iscl.energy.statistics import StatisticsOf
+from pymc_iscl.graphs import ArrayFunction
+from pymc_iscl.partition.automatic import needs_chains, plan_for, plan_for_data
 from pymc_iscl.partition.fixed import GivenPlan
+from pymc_iscl.partition.fused import FusedLogZ
 from pymc_iscl.partition.grid import Plan, Targets
 from pymc_iscl.partition.pool import Pool
+from pymc_iscl.simulation.base import Simulator
+from pymc_iscl.simulation.family import Family
 from pymc_iscl.supports import Support
+from pymc_iscl.supports.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +32,42 @@ class Term:
     support: Support
     pool: Pool | None
     typical: np.ndarray
+
+    @property
+    def family(self) -> Family | None:
+        return None
+
+    @property
+    def value_support(self) -> Support:
+        """The space of the variable's values in PyMC."""
+        return self.support
+
+    @property
+    def typical_value(self) -> np.ndarray:
+        return self.typical
+
+    @property
+    def needs_chains(self) -> bool:
+        """Whether the pool must come from Markov chains."""
+        return self.pool is None and needs_chains(self.support)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        from pymc_iscl.simulation.automatic import simulator_for
+
+        return simulator_for(self.energy, self.support)
+
+    def reduce(self, values: Any) -> Any:
+        """What the energy takes, given an array or a tensor of the variable's values."""
+        return values
+
+    def events(self, values: np.ndarray) -> list[Any]:
+        """Where chains start, given values (n, *shape)."""
+        return list(values.astype(self.support.dtype))
+
+    def exact_log_z(self, params: Sequence[TensorVariable]) -> TensorVariable | None:
+        """log Z for a batch of parameters, if it needs no pool."""
+        return None
 
     def log_phi(self, x: TensorVariable, params: Sequence[TensorVariable]) -> TensorVariable:
         """log phi for batches of events and parameters; -inf off the support."""
@@ -35,3 +80,81 @@ class Term:
         if self.pool is not None:
             return GivenPlan(self.pool, targets)
         return plan_for(targets, rng) if margin is None else plan_for_data(targets, margin, rng)
+
+
+class FamilyTerm(Term):
+    """A family's term. Its energy, eta . T, and its support are those of the statistics T.
+
+    ``start`` is an event at which chains start.
+    """
+
+    def __init__(self, family: Family, start: Any) -> None:
+        def log_phi(statistics: TensorVariable, eta: TensorVariable) -> TensorVariable:
+            valid, value = family.is_valid(eta), (eta * statistics).sum()
+            return value if valid is None else check_parameters(value, valid)
+
+        size = len(family.names)
+        self._family, self.start = family, start
+        self._statistics = StatisticsOf(family.statistics, family.support.shape, size)
+        eta = pt.tensor(shape=(size,))
+        energy = Energy(log_phi, [eta], Signature((1,), 1), (size,), "float64")
+        super().__init__(energy, Statistics(size), None, self.reduce(self.typical_value))
+
+    @property
+    def family(self) -> Family:
+        return self._family
+
+    @property
+    def value_support(self) -> Support:
+        return self.family.support
+
+    @cached_property
+    def typical_value(self) -> np.ndarray:
+        return self.family.to_values([self.start])[0]
+
+    @cached_property
+    def needs_chains(self) -> bool:
+        return self.exact_log_z(self.energy.params) is None
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return self.family
+
+    def reduce(self, values: Any) -> Any:
+        if isinstance(self.value_support, Statistics):
+            return values
+        is_array = isinstance(values, np.ndarray)
+        return self._statistics.evaluate(values) if is_array else self._statistics(values)
+
+    def events(self, values: np.ndarray) -> list[Any]:
+        return self.family.to_events(values)
+
+    @cached_property
+    def _census(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The distinct statistics of a tiny space, and the log of the number of events at each."""
+        if (values := self.family.all_values()) is None:
+            return None
+        statistics = self.reduce(values)
+        _, first, counts = np.unique(
+            statistics.round(9), axis=0, return_index=True, return_counts=True
+        )
+        return np.ascontiguousarray(statistics[first].T), np.log(counts)
+
+    def exact_log_z(self, params: Sequence[TensorVariable]) -> TensorVariable | None:
+        [eta] = params
+        rows = eta.reshape((-1, len(self.typical)))
+        n_rows = 1 if all(eta.type.broadcastable[:-1]) else None
+        rows = pt.specify_shape(rows, (n_rows, len(self.typical)))
+        log_z = self.family.exact_log_z(rows)
+        if log_z is None and self._census is not None:
+            tables = (pt.constant(table[None]) for table in self._census)
+            log_z = FusedLogZ()(rows, *tables, pt.zeros_like(rows[:, 0], dtype="int64"))[0]
+        if log_z is None:
+            return None
+        return pt.specify_shape(log_z.reshape(eta.shape[:-1]), eta.type.shape[:-1])
+
+    @cached_property
+    def exact_function(self) -> ArrayFunction:
+        """`exact_log_z` for an array of eta, (B, K)."""
+        eta = pt.tensor(shape=(None, len(self.typical)))
+        return ArrayFunction([eta], [self.exact_log_z([eta])])

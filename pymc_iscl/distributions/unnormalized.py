@@ -47,14 +47,15 @@ class UnnormalizedRV(RandomVariable):
 
     def __init__(self, *, term: Term, prepared: Prepared = (), **kwargs: Any) -> None:
         self.term, self.prepared = term, prepared
-        defaults = {"signature": str(term.energy.signature), "dtype": term.support.dtype}
+        signature = Signature(term.energy.signature.param_ndims, len(term.value_support.shape))
+        defaults = {"signature": str(signature), "dtype": term.value_support.dtype}
         super().__init__(**(defaults | kwargs))
 
     def __str__(self) -> str:
         return f'unnormalized_rv{{"{self.signature}"}}'
 
     def _supp_shape_from_params(self, *_: Any, **__: Any) -> tuple[int, ...]:
-        return self.term.support.shape
+        return self.term.value_support.shape
 
     def rng_fn(self, rng: np.random.Generator, *args: Any) -> np.ndarray:
         return draw_events(self.term, Resolver(), args[:-1], args[-1], rng)
@@ -64,6 +65,8 @@ def _log_z_unprepared(
     op: UnnormalizedRV, value: TensorVariable, params: Sequence[TensorVariable]
 ) -> TensorVariable:
     term = op.term
+    if (exact := term.exact_log_z(params)) is not None:
+        return exact
     if term.pool is not None:
         points, log_weights = points_in_support(term.pool, term.support)
         centre = points[np.where(log_weights > -np.inf, log_weights, np.inf).argmin()]
@@ -87,7 +90,10 @@ def _logp(
     for stamp, normaliser in op.prepared:
         if stamp.matches(value, params):
             return Site(op.term, normaliser)(*normaliser.logp(value, params), value, *params)
-    pointwise = op.term.log_phi(value, params) - _log_z_unprepared(op, value, params)
+    log_phi = op.term.log_phi(op.term.reduce(value), params)
+    pointwise = log_phi - _log_z_unprepared(
+        op, value, params
+    )
     return Site(op.term)(pointwise, pointwise.sum(), value, *params)
 
 
@@ -101,12 +107,12 @@ def _refuse_logcdf(op: UnnormalizedRV, *_: Any, **__: Any) -> None:
 
 @_support_point.register(UnnormalizedRV)
 def _typical_value(op: UnnormalizedRV, rv: TensorVariable, *_: Any) -> TensorVariable:
-    return pt.broadcast_to(op.term.typical, rv.shape)
+    return pt.broadcast_to(op.term.typical_value, rv.shape)
 
 
 @_default_transform.register(UnnormalizedRV)
 def _transform(op: UnnormalizedRV, rv: TensorVariable) -> Any:
-    return op.term.support.transform()
+    return op.term.value_support.transform()
 
 
 @node_rewriter([UnnormalizedRV])
@@ -115,6 +121,24 @@ def _draw_in_python(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
 
 
 optdb.register("iscl_draw_in_python", in2out(_draw_in_python), "fast_run", position=40)
+
+
+def random_variable(
+    *params: TensorVariable, term: Term, size: Any = None, rng: Any = None
+) -> TensorVariable:
+    rng = rng or pt.random.shared_rng(seed=None)
+    try:
+        _, rv = UnnormalizedRV(term=term)(*params, size=size, rng=rng, return_next_rng=True)
+        batches = zip(params, term.energy.signature.param_ndims, strict=True)
+        known = [rv.type.shape[: rv.ndim - len(term.value_support.shape)]]
+        known += [param.type.shape[: param.ndim - ndim] for param, ndim in batches]
+        np.broadcast_shapes(*([length or 1 for length in shape] for shape in known))
+    except ValueError as error:
+        raise ValueError(
+            f"Parameters of shapes {[param.type.shape for param in params]} do not broadcast "
+            'against the observations. A vector parameter needs a signature, like "(k),()->()".'
+        ) from error
+    return rv
 
 
 def _check_support(support: Any) -> None:
@@ -145,6 +169,7 @@ class Unnormalized(pm.Distribution):
     """
 
     rv_type = UnnormalizedRV
+    rv_op = staticmethod(random_variable)
 
     def __new__(
         cls, name: str, *params: Any, support: Support, observed: Any = None, **kwargs: Any
@@ -181,23 +206,3 @@ class Unnormalized(pm.Distribution):
         energy = Energy(log_phi, tensors, parsed, support.shape, support.argument_dtype)
         term = Term(energy, support, pool, support.interior_point if typical is None else typical)
         return super().dist(tensors, term=term, **kwargs)
-
-    @staticmethod
-    def _op(
-        *params: TensorVariable, term: Term, size: Any = None, rng: Any = None
-    ) -> TensorVariable:
-        rng = rng or pt.random.shared_rng(seed=None)
-        try:
-            _, rv = UnnormalizedRV(term=term)(*params, size=size, rng=rng, return_next_rng=True)
-            batches = zip(params, term.energy.signature.param_ndims, strict=True)
-            known = [rv.type.shape[: rv.ndim - len(term.support.shape)]]
-            known += [param.type.shape[: param.ndim - ndim] for param, ndim in batches]
-            np.broadcast_shapes(*([length or 1 for length in shape] for shape in known))
-        except ValueError as error:
-            raise ValueError(
-                f"Parameters of shapes {[param.type.shape for param in params]} do not broadcast "
-                'against the observations. A vector parameter needs a signature, like "(k),()->()".'
-            ) from error
-        return rv
-
-    rv_op = _op

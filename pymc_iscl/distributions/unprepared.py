@@ -1,18 +1,17 @@
 """Graph operations that fit a pool to each parameter value as it comes, in Python."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from math import prod
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Op, Variable
-from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
+from pytensor.graph import Apply, Variable
 
 from pymc_iscl.distributions.rows import distinct_rows, flatten_data
 from pymc_iscl.errors import NotIntegrableError, NotPreparedError, UnsupportedError
+from pymc_iscl.in_python import InPython
 from pymc_iscl.partition.fixed import GivenPlan
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.on_demand import Resolver
@@ -71,16 +70,9 @@ def draw_events(
     return x.reshape(rows.shape + support.shape).astype(support.dtype)
 
 
-class _InPython(Op):
+class _InPython(InPython):
     def __init__(self, term: Term) -> None:
         self.term, self.resolver = term, Resolver()
-
-
-@numba_funcify.register(_InPython)
-def _for_numba(op: Op, node: Apply, **kwargs: Any) -> Callable[..., Any]:
-    # PyTensor would warn of object mode, which is the design here and nothing to act on.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return generate_fallback_impl(op, node, **kwargs)
 
 
 class OnDemandLogZ(_InPython):

@@ -42,7 +42,7 @@ def _check_observations(model: pm.Model) -> None:
         if isinstance(rv.owner.op, UnnormalizedRV):
             is_cast = value.owner and isinstance(value.owner.inputs[0], SharedVariable)
             source = value.owner.inputs[0] if is_cast and value.dtype == "int64" else value
-            check_events(rv.name, evaluate(source), rv.owner.op.term.support)
+            check_events(rv.name, evaluate(source), rv.owner.op.term.value_support)
 
 
 def factors_of(variables: Variables, kind: Kind) -> tuple[list, list, np.ndarray]:

@@ -3,18 +3,26 @@
 import numpy as np
 
 from pymc_iscl.partition.continuous import plan_around_data, plan_continuous
-from pymc_iscl.partition.fixed import EnumerationPlan
+from pymc_iscl.partition.fixed import MAX_STATES, EnumerationPlan
 from pymc_iscl.partition.grid import Plan, Targets
 from pymc_iscl.partition.windows import plan_around_counts, plan_windows
-from pymc_iscl.supports import ContinuousSupport, Counts, FiniteSupport
+from pymc_iscl.supports import ContinuousSupport, Counts, FiniteSupport, Support
 
 # The budget: points in one pool, and evaluations of phi for one value of the likelihood.
 MAX_POINTS = 2**19
 MAX_WORK = 2**26
+_MAX_SOBOL_DIMENSION = 10
 
 
 def max_size(n_rows: int) -> int:
     return min(MAX_POINTS, MAX_WORK // n_rows)
+
+
+def needs_chains(support: Support) -> bool:
+    """Whether a support is too large for lattices, Sobol points and enumeration."""
+    if isinstance(support, FiniteSupport):
+        return support.n_states > MAX_STATES
+    return isinstance(support, ContinuousSupport) and support.dimension > _MAX_SOBOL_DIMENSION
 
 
 def plan_for(targets: Targets, rng: np.random.Generator) -> Plan:

@@ -30,10 +30,11 @@ class Changes:
 class Family(Simulator):
     """log phi = eta . T(x). Its chains take the one parameter eta, (C, K), and record T.
 
-    A value is the array, on ``support``, that stands for an event inside PyMC. An event is what
-    users hold and `simulate` returns: a graph, say, whose value is its adjacency matrix.
+    A value is the array, on ``support``, that stands for an event inside PyMC. An event is where
+    a chain is: a list of edges, say, whose value is an adjacency matrix.
     """
 
+    is_thread_safe = True
     names: Sequence[str]
     support: Support
 
@@ -48,6 +49,10 @@ class Family(Simulator):
     def to_events(self, values: np.ndarray) -> list[Any]:
         """An event for each value, or one that resembles it, at which a chain can start."""
         return list(values)
+
+    def present(self, event: Any) -> Any:
+        """An event as `simulate` returns it."""
+        return event
 
     @abstractmethod
     def base(self, events: Sequence[Any]) -> tuple[np.ndarray, float]:
@@ -80,6 +85,7 @@ class _Line(Simulator):
     def __init__(self, family: Family, origin: np.ndarray, direction: np.ndarray) -> None:
         self.family, self.origin, self.direction = family, origin, direction
         self.seconds_per_sweep = family.seconds_per_sweep
+        self.is_thread_safe = family.is_thread_safe
 
     def start(self, events: Sequence[Any]) -> list[State]:
         return self.family.start(events)

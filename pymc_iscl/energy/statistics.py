@@ -1,0 +1,41 @@
+"""A family's statistics, computed outside PyTensor, as a step in a graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_type
+from pytensor.graph import Apply, Variable
+
+from pymc_iscl.in_python import InPython
+
+
+class StatisticsOf(InPython):
+    """Maps values (..., *shape) to statistics (..., size), by a function of (n, *shape)."""
+
+    def __init__(
+        self, function: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...], size: int
+    ) -> None:
+        self.function, self.shape, self.size = function, shape, size
+
+    def make_node(self, values: Variable) -> Apply:
+        batch = values.type.shape[: values.ndim - len(self.shape)]
+        return Apply(self, [values], [pt.tensor(shape=(*batch, self.size))])
+
+    def evaluate(self, values: np.ndarray) -> np.ndarray:
+        batch = values.shape[: values.ndim - len(self.shape)]
+        statistics = self.function(values.reshape(-1, *self.shape))
+        return np.asarray(statistics, dtype=float).reshape(*batch, self.size)
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        outputs[0][0] = self.evaluate(inputs[0])
+
+    def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
+        return [(*shapes[0][: len(shapes[0]) - len(self.shape)], self.size)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False]]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        return [disconnected_type()]
