@@ -1,0 +1,1 @@
+"""Markov random fields on lattices and graphs."""

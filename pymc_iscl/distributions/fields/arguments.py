@@ -1,0 +1,68 @@
+"""Read and check the arguments of a field."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.distributions.observed import _as_floats
+from pymc_iscl.energy.trace import as_parameter
+from pymc_iscl.graphs import evaluate, is_data
+
+
+def read_values(name: str, observed: Any) -> np.ndarray | None:
+    """The observations as floats, with NaN for the missing; None if they are not known yet."""
+    if observed is None or (isinstance(observed, Variable) and not is_data(observed)):
+        return None
+    values = _as_floats(name, evaluate(observed) if isinstance(observed, Variable) else observed)
+    if values.ndim == 0 or np.isnan(values).all():
+        raise ValueError(
+            f"{name!r} needs an array of observations, with some that are not missing."
+        )
+    return values
+
+
+def refuse_values(name: str, values: np.ndarray, allowed: Sequence[int], remedy: str) -> None:
+    """Raise if an entry is neither allowed nor missing."""
+    bad = ~(np.isin(values, allowed) | np.isnan(values))
+    if bad.any():
+        raise ValueError(
+            f"{bad.sum()} entries of {name!r} have a wrong coding; the first is "
+            f"{values[bad][0]:g} at index {np.argwhere(bad)[0].tolist()}. {remedy}"
+        )
+
+
+def with_gaps(values: np.ndarray) -> np.ndarray:
+    """The values in the form from which PyMC imputes the missing ones."""
+    missing = np.isnan(values)
+    whole = np.nan_to_num(values).astype(np.int64)
+    return np.ma.MaskedArray(whole, missing) if missing.any() else whole
+
+
+def known_shape(shape: Any) -> tuple[int, ...] | None:
+    """A ``shape`` argument as numbers. PyMC makes it from ``dims`` as tensors."""
+    if shape is None:
+        return None
+    lengths = shape if isinstance(shape, tuple | list) else [shape]
+    return tuple(int(n) for part in lengths for n in evaluate(pt.as_tensor(part)).ravel())
+
+
+def as_float_tensor(value: Any, core_ndim: int = 0) -> TensorVariable:
+    """A parameter whose last ``core_ndim`` lengths are static, as they are not under ``dims``."""
+    symbolic = isinstance(value, list | tuple) and any(isinstance(v, Variable) for v in value)
+    tensor = as_parameter(pt.stack(value) if symbolic else value).astype("float64")
+    tensor = pt.atleast_Nd(tensor, n=core_ndim)
+    batch_ndim = tensor.ndim - core_ndim
+    if None not in tensor.type.shape[batch_ndim:]:
+        return tensor
+    lengths = tensor.shape.eval(mode="FAST_COMPILE")[batch_ndim:].tolist()
+    return pt.specify_shape(tensor, [None] * batch_ndim + lengths)
+
+
+def side_by_side(*parts: TensorVariable) -> TensorVariable:
+    """Parameters joined along their last axis; the other axes broadcast."""
+    ndim = max(part.ndim for part in parts)
+    return pt.concat_with_broadcast([pt.atleast_Nd(part, n=ndim) for part in parts], axis=-1)

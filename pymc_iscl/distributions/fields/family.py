@@ -1,0 +1,87 @@
+"""What the Ising and Potts families share: they colour a graph."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_iscl.graphs import chunks
+from pymc_iscl.simulation.base import Extreme, State
+from pymc_iscl.simulation.colouring import Graph
+from pymc_iscl.simulation.family import Family
+from pymc_iscl.supports import Discrete
+
+_MAX_ENUMERATED_BITS = 20
+
+
+class FieldFamily(Family):
+    """A state is the colours of the sites, (n_sites,) uint8. Colour c stands for ``labels[c]``."""
+
+    def __init__(self, graph: Graph, labels: Sequence[int]) -> None:
+        self.graph, self.labels, self.n_colours = graph, np.array(labels), len(labels)
+        self.seconds_per_sweep = graph.seconds_per_sweep(self.n_colours)
+
+    @abstractmethod
+    def to_colours(self, values: np.ndarray) -> np.ndarray:
+        """The colours (n, n_sites) of values (n, *support.shape)."""
+
+    @abstractmethod
+    def from_colours(self, colours: np.ndarray) -> np.ndarray:
+        """The inverse of `to_colours`."""
+
+    @abstractmethod
+    def count(self, colours: np.ndarray) -> np.ndarray:
+        """T (n, K) of colours (n, n_sites)."""
+
+    @abstractmethod
+    def potentials(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coupling and the field that `Graph.advance` takes, at eta (C, K)."""
+
+    def statistics(self, values: np.ndarray) -> np.ndarray:
+        return self.count(self.to_colours(np.asarray(values)))
+
+    def start(self, events: Sequence[Any]) -> list[State]:
+        return [
+            state
+            for block in chunks(len(events), self.graph.n_sites)
+            for state in self.to_colours(np.asarray(events[block]))
+        ]
+
+    def events(self, states: Sequence[State]) -> list[Any]:
+        return list(self.from_colours(np.asarray(states)))
+
+    def run(
+        self,
+        states: Sequence[State],
+        params: Sequence[np.ndarray],
+        n_records: int,
+        spacing: int,
+        seed: int,
+        tune: bool = False,
+    ) -> tuple[list[State], np.ndarray]:
+        rng, colours, n_sites = np.random.default_rng(seed), np.array(states), self.graph.n_sites
+        records = np.empty((len(colours), n_records, len(self.names)))
+        for chains in chunks(len(colours), n_sites * n_records + len(self.graph.edges)):
+            potentials = self.potentials(params[0][chains])
+            for block in chunks(n_records, n_sites):
+                part = records[chains, block]
+                trace = self.graph.advance(
+                    colours[chains], *potentials, part.shape[1], spacing, rng
+                )
+                part[:] = self.count(trace.reshape(-1, n_sites)).reshape(part.shape)
+                colours[chains] = trace[:, -1]
+        return list(colours), records
+
+    def extremes(self, rng: np.random.Generator) -> list[Extreme]:
+        noise = rng.integers(self.n_colours, size=(1, self.graph.n_sites), dtype=np.uint8)
+        colours = np.vstack([*(np.full_like(noise, c) for c in range(self.n_colours)), noise])
+        labels = [*(f"all sites equal to {label}" for label in self.labels), "random sites"]
+        known = [1] * self.n_colours + [0]
+        corners = zip(labels, self.count(colours), self.from_colours(colours), known, strict=True)
+        return [Extreme(*corner) for corner in corners]
+
+    def all_values(self) -> np.ndarray | None:
+        if self.graph.n_sites * np.log2(self.n_colours) > _MAX_ENUMERATED_BITS:
+            return None
+        return self.from_colours(Discrete(self.graph.n_sites, self.n_colours).states())

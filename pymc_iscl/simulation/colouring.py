@@ -1,0 +1,189 @@
+"""Gibbs and cluster moves for colourings of a graph.
+
+log phi = sum over edges of coupling * (the ends agree) + sum over sites of field[site, colour].
+"""
+
+import numba
+import numpy as np
+
+from pymc_iscl.simulation.uniforms import stream_starts, uniform
+
+MAX_COLOURS = 256
+
+
+class Graph:
+    """``n_sites`` sites, joined by ``edges`` (E, 2), each given once."""
+
+    def __init__(self, n_sites: int, edges: np.ndarray) -> None:
+        self.n_sites, self.edges = n_sites, np.ascontiguousarray(edges, dtype=np.uint32)
+        ends = self.edges.ravel()
+        order = np.argsort(ends, kind="stable")
+        self.degrees = np.bincount(ends, minlength=n_sites)
+        self.offsets = np.concatenate([[0], self.degrees.cumsum()]).astype(np.uint32)
+        self.neighbours = ends[order ^ 1]
+        self.edge_of_neighbour = (order // 2).astype(np.uint32)
+
+    def seconds_per_sweep(self, n_colours: int) -> float:
+        return 1e-9 * (200 + self.n_sites * (20 * n_colours - 20) + 6 * len(self.edges))
+
+    def advance(
+        self,
+        colours: np.ndarray,
+        coupling: np.ndarray,
+        field: np.ndarray,
+        n_records: int,
+        spacing: int,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """The colours (C, n_records, n_sites) of chains that start at ``colours`` (C, n_sites).
+
+        ``coupling`` is (C, E or 1), and ``field`` (C, n_sites or 1, n_colours). A field of -inf
+        rules a colour out. A sweep is a Gibbs pass and a cluster move.
+        """
+        trace = np.empty((len(colours), n_records, self.n_sites), dtype=np.uint8)
+        _advance(
+            np.array(colours, dtype=np.uint8, order="C"),
+            self.edges,
+            self.offsets,
+            self.neighbours,
+            self.edge_of_neighbour,
+            np.array(coupling, dtype=float, order="C"),
+            np.array(field, dtype=float, order="C"),
+            spacing,
+            stream_starts(rng, len(colours)),
+            trace,
+        )
+        return trace
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _gibbs(
+    colours: np.ndarray,
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    pull: np.ndarray,
+    field: np.ndarray,
+    scores: np.ndarray,
+    counter: int,
+) -> None:
+    n_colours = len(scores)
+    by_edge, by_site = np.uint32(len(pull) > 1), np.uint32(len(field) > 1)
+    for site in range(len(colours)):
+        row, u = np.uint32(site) * by_site, uniform(counter + site)
+        if n_colours == 2:
+            # The logarithm does not wait for the site before, as an exponential of the sum would.
+            against = field[row, 0] - field[row, 1] + np.log(u / (1 - u))
+            for k in range(offsets[site], offsets[site + 1]):
+                against += pull[k * by_edge] * (1 - 2 * np.int32(colours[neighbours[k]]))
+            colours[site] = against < 0
+            continue
+        for colour in range(n_colours):
+            scores[colour] = field[row, colour]
+        for k in range(offsets[site], offsets[site + 1]):
+            scores[colours[neighbours[k]]] += pull[k * by_edge]
+        best, total, chosen = scores[0], 0.0, 0
+        for colour in range(1, n_colours):
+            best = max(best, scores[colour])
+        for colour in range(n_colours):
+            total += np.exp(scores[colour] - best)
+            scores[colour] = total
+        for colour in range(n_colours - 1):
+            chosen += scores[colour] <= u * total
+        colours[site] = chosen
+
+
+@numba.njit(inline="always")
+def _join(parent: np.ndarray, left: np.uint32, right: np.uint32) -> None:
+    first, second = parent[parent[left]], parent[parent[right]]
+    while (parent[first] != first) | (parent[second] != second):
+        parent[first], parent[second] = parent[parent[first]], parent[parent[second]]
+        first, second = parent[first], parent[second]
+    parent[max(first, second)] = parent[left] = parent[right] = min(first, second)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _swap_clusters(
+    colours: np.ndarray,
+    edges: np.ndarray,
+    bond: np.ndarray,
+    field: np.ndarray,
+    partner: np.ndarray,
+    parent: np.ndarray,
+    gain: np.ndarray,
+    held: np.ndarray,
+    counter: int,
+) -> None:
+    """A Swendsen-Wang move within each pair of colours, which serves couplings of both signs.
+
+    ``bond`` is the chance that a satisfied edge holds, with the sign of its coupling.
+    """
+    by_edge, by_site = np.uint32(len(bond) > 1), np.uint32(len(field) > 1)
+    for site in range(len(colours)):
+        parent[site], gain[site] = site, 0.0
+    # Listing the bonds first spares a branch that cannot be predicted.
+    n_held = np.uint32(0)
+    for edge in range(len(edges)):
+        chance, left, right = bond[np.uint32(edge) * by_edge], edges[edge, 0], edges[edge, 1]
+        wanted = colours[left] if chance > 0 else partner[colours[left]]
+        held[n_held] = edge
+        n_held += np.uint32((colours[right] == wanted) & (uniform(counter + edge) < abs(chance)))
+    for edge in held[:n_held]:
+        _join(parent, edges[edge, 0], edges[edge, 1])
+    counter += len(edges)
+    # A parent precedes its children, so one pass in order finds every root.
+    for site in range(len(colours)):
+        parent[site] = root = parent[parent[site]]
+        row, colour = np.uint32(site) * by_site, colours[site]
+        gain[root] += field[row, partner[colour]] - field[row, colour]
+    for site in range(len(colours)):
+        if gain[site] == 0:
+            gain[site] = uniform(counter + site) < 0.5
+        else:
+            gain[site] = uniform(counter + site) * (1 + np.exp(-gain[site])) < 1
+        colours[site] ^= (partner[colours[site]] ^ colours[site]) * np.uint8(gain[parent[site]])
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _pair_colours(partner: np.ndarray, order: np.ndarray, counter: int) -> None:
+    for i in range(len(order)):
+        j = int(uniform(counter + i) * (i + 1))
+        order[i] = order[j]
+        order[j] = partner[i] = i
+    for i in range(1, len(order), 2):
+        partner[order[i]], partner[order[i - 1]] = order[i - 1], order[i]
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _advance(
+    states: np.ndarray,
+    edges: np.ndarray,
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    edge_of_neighbour: np.ndarray,
+    couplings: np.ndarray,
+    fields: np.ndarray,
+    spacing: int,
+    counters: np.ndarray,
+    trace: np.ndarray,
+) -> None:
+    n_sites, n_colours, shared = states.shape[1], fields.shape[2], couplings.shape[1] == 1
+    scores, gain, parent = np.empty(n_colours), np.empty(n_sites), np.empty(n_sites, np.uint32)
+    partner, order = np.empty(n_colours, np.uint8), np.empty(n_colours, np.uint8)
+    bond, pull = np.empty(couplings.shape[1]), np.empty(1 if shared else len(neighbours))
+    held = np.empty(len(edges), np.uint32)
+    for chain in range(len(states)):
+        colours, coupling, field = states[chain], couplings[chain], fields[chain]
+        counter = counters[chain]
+        for edge in range(len(bond)):
+            bond[edge] = np.copysign(np.expm1(-abs(coupling[edge])), coupling[edge])
+        for k in range(len(pull)):
+            pull[k] = coupling[0 if shared else edge_of_neighbour[k]]
+        for record in range(trace.shape[1]):
+            for _ in range(spacing):
+                _gibbs(colours, offsets, neighbours, pull, field, scores, counter)
+                _pair_colours(partner, order, counter + n_sites)
+                counter += n_sites + n_colours
+                _swap_clusters(colours, edges, bond, field, partner, parent, gain, held, counter)
+                counter += n_sites + len(edges)
+            for site in range(n_sites):
+                trace[chain, record, site] = colours[site]
