@@ -1,25 +1,25 @@
-"""Random numbers for compiled samplers: SplitMix64, which is small enough to inline."""
+"""Tools for compiled samplers whose moves draw their random numbers in many functions."""
 
 import numpy as np
 from numba import njit
 
-# For helpers of a hot loop. They allocate nothing, so their arrays need no reference counts.
+from pymc_iscl.simulation import uniforms
+
+# For a hot loop and its helpers. They allocate nothing, so their arrays need no reference counts.
+hot_loop = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 inlined = njit(cache=True, nogil=True, forceinline=True, error_model="numpy", _nrt=False)
 
 
 def streams(seed: int, n_chains: int) -> np.ndarray:
     """The state of one stream for each chain: (C, 1)."""
-    return np.random.SeedSequence(seed).generate_state(n_chains, np.uint64)[:, None]
+    return uniforms.stream_starts(seed, n_chains)[:, None]
 
 
 @inlined
 def uniform(stream: np.ndarray) -> float:
     """A draw from [0, 1), which advances the stream."""
-    stream[0] += np.uint64(0x9E3779B97F4A7C15)
-    z = stream[0]
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    stream[0] += 1
+    return uniforms.uniform(stream[0])
 
 
 @inlined

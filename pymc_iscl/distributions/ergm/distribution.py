@@ -1,0 +1,105 @@
+"""The exponential random graph model as a PyMC distribution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pytensor.graph import Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.distributions.ergm.family import NetworkFamily
+from pymc_iscl.distributions.ergm.formula import Formula
+from pymc_iscl.distributions.ergm.observed import MISSING, read_networks
+from pymc_iscl.distributions.ergm.statistic import Term
+from pymc_iscl.distributions.family import FamilyDistribution
+
+
+class ERGM(FamilyDistribution):
+    """An exponential random graph model: p(y) is proportional to exp(theta . statistics(y)).
+
+    Its value is the adjacency matrix (n, n), in the order of the graph's nodes.
+
+    Parameters
+    ----------
+    name : str
+    theta : tensor_like (..., K)
+        A coefficient for each statistic, in the order of `pymc_iscl.ergm.names`.
+    terms : list
+        Terms from `pymc_iscl.ergm`, such as ``[edges(), gwesp(0.5), nodematch("Grade")]``.
+    observed : networkx graph or array_like (..., n, n), optional
+        A graph, whose ties count whatever their attributes; an adjacency matrix of 0 and 1, dense
+        or sparse; or a list of either, on the same nodes.
+    nodes : DataFrame, dict, networkx graph or int, optional
+        Node attributes, with a row for each node. Without ``observed`` it defines the nodes.
+    directed : bool, optional
+        By default that of the graph; for a matrix, whether it is asymmetric.
+    **kwargs
+        As for any PyMC distribution.
+    """
+
+    def __new__(
+        cls,
+        name: str,
+        theta: Any,
+        terms: Sequence[Term],
+        *,
+        observed: Any = None,
+        nodes: Any = None,
+        directed: bool | None = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        formula, values = _read(terms, observed, nodes, directed)
+        if values is not None:
+            matrices = values.reshape(-1, *values.shape[-2:])
+            kwargs["typical"] = formula.nodes.ties(matrices[matrices.sum((1, 2)).argmax()])
+        observed = observed if isinstance(observed, Variable) else values
+        return super().__new__(cls, name, theta, formula, observed=observed, **kwargs)
+
+    @classmethod
+    def dist(  # type: ignore[override]
+        cls,
+        theta: Any,
+        terms: Sequence[Term] | Formula,
+        *,
+        nodes: Any = None,
+        directed: bool | None = None,
+        typical: np.ndarray | None = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        """The distribution outside a model. ``typical`` are ties (E, 2) at which chains start."""
+        formula = terms if isinstance(terms, Formula) else _read(terms, None, nodes, directed)[0]
+        typical = np.empty((0, 2), np.int32) if typical is None else typical
+        formula.check_custom(typical)
+        family = NetworkFamily(formula, typical)
+        return super().dist(theta, family=family, typical=typical, **kwargs)
+
+
+def _read(
+    terms: Sequence[Term], observed: Any, nodes: Any, directed: bool | None
+) -> tuple[Formula, np.ndarray | None]:
+    node_set, values = read_networks(observed, nodes, directed)
+    if values is not None and (values == MISSING).any():
+        raise ValueError(
+            f"The network has missing ties; the first is at "
+            f"{np.argwhere(values == MISSING)[0].tolist()}. Fill them in."
+        )
+    return Formula(terms, node_set), values
+
+
+def names(
+    terms: Sequence[Term], network: Any = None, *, nodes: Any = None, directed: bool | None = None
+) -> list[str]:
+    """The names of the K coefficients, for use as coords. The arguments are as for `ERGM`."""
+    return Formula(terms, read_networks(network, nodes, directed)[0]).names
+
+
+def statistics(
+    terms: Sequence[Term], network: Any, *, nodes: Any = None, directed: bool | None = None
+) -> pd.Series | pd.DataFrame:
+    """The statistics of a network (K,), or of several (G, K). The arguments are as for `ERGM`."""
+    formula, values = _read(terms, network, nodes, directed)
+    assert values is not None
+    table = pd.DataFrame(formula.statistics(values.reshape(-1, *values.shape[-2:])))
+    table = table.set_axis(formula.names, axis=1)
+    return table.iloc[0].rename(None) if values.ndim == 2 else table

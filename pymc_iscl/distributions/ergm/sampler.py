@@ -1,0 +1,137 @@
+"""Metropolis-Hastings on ties.
+
+Half of the moves remove a tie at random. The others add one: at a dyad drawn by its covariates,
+across a path of two ties, or against an existing tie. A tie that sits in triangles is hard to
+remove unless it is as easy to put back, so it is the second kind that lets clusters mix.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from pymc_iscl.distributions.ergm.features import Features, gain, measure
+from pymc_iscl.distributions.ergm.graph import Graph, add, has, list_common, load, remove
+from pymc_iscl.distributions.ergm.proposal import Blocks, Weighted, draw_dyad, weigh
+from pymc_iscl.simulation.generator import below, hot_loop, inlined, uniform
+
+
+class Mix(NamedTuple):
+    """The shares of added ties that close a path, and that return a tie."""
+
+    closing: float
+    returning: float
+
+
+@inlined
+def _total_degree(graph: Graph, k: int) -> int:
+    return graph.degree[k] + (graph.degree[graph.incoming + k] if graph.incoming else 0)
+
+
+@inlined
+def _draw_closing(graph: Graph, stream: np.ndarray) -> tuple[Any, Any]:
+    """The ends of a path i - k - j in any directions: first a tie, then another at one end."""
+    end = below(stream, 2 * graph.size[0])
+    i, k = np.int64(graph.ties[end >> 1, end & 1]), np.int64(graph.ties[end >> 1, 1 - (end & 1)])
+    slot = below(stream, _total_degree(graph, k))
+    if slot < graph.degree[k]:
+        return i, np.int64(graph.neighbours[k, slot])
+    return i, np.int64(graph.neighbours[graph.incoming + k, slot - graph.degree[k]])
+
+
+@inlined
+def _closing_weight(graph: Graph, i: int, j: int) -> float:
+    """The probability that `_draw_closing` gives this dyad, times the number of ties."""
+    total = 0.0
+    for sides in range(4 if graph.incoming else 1):
+        a, b = i + graph.incoming * (sides & 1), j + graph.incoming * (sides >> 1)
+        for slot in range(list_common(graph, a, b)):
+            total += 1 / _total_degree(graph, graph.scratch[slot])
+    return total / 2 if graph.incoming else total
+
+
+@hot_loop
+def _move(
+    graph: Graph,
+    features: Features,
+    weights: np.ndarray,
+    blocks: Blocks,
+    weighted: Weighted,
+    mix: Mix,
+    stream: np.ndarray,
+    n_moves: int,
+) -> bool:
+    """Make ``n_moves`` proposals; False if the network has outgrown its room."""
+    by_covariates = 1 - mix.closing - mix.returning
+    for _ in range(n_moves):
+        size, kind, index = graph.size[0], 2 * uniform(stream), 0
+        present = int(kind >= 1)
+        if kind < by_covariates:
+            i, j = draw_dyad(blocks, weighted, stream)
+        elif size == 0:
+            continue
+        elif kind < by_covariates + mix.closing:
+            i, j = _draw_closing(graph, stream)
+        else:
+            index = below(stream, size)
+            i, j = np.int64(graph.ties[index, 1 - present]), np.int64(graph.ties[index, present])
+        if not present and (i == j or has(graph, i, j)):
+            continue
+
+        others = size - present
+        local = mix.closing * _closing_weight(graph, i, j) if mix.closing else 0.0
+        if mix.returning:
+            local += mix.returning * has(graph, j, i)
+        adding = by_covariates * weighted.probability[blocks.classes[i], blocks.classes[j]]
+        # The chance to propose adding this tie, over the chance to propose removing it again.
+        ratio = (adding + local / max(others, 1)) * (others + 1)
+        odds = np.exp(gain(graph, features, weights, i, j, present))
+        if np.isnan(odds):
+            return False
+        if present:
+            if uniform(stream) * odds < ratio:
+                remove(graph, index)
+        elif uniform(stream) * ratio < odds and not add(graph, i, j):
+            return False
+    return True
+
+
+@hot_loop
+def _two_paths(graph: Graph) -> int:
+    total = 0
+    for degree in graph.degree:
+        total += int(degree) ** 2
+    return total
+
+
+@njit(cache=True, nogil=True)
+def run_chain(
+    graph: Graph,
+    features: Features,
+    tables: np.ndarray,
+    blocks: Blocks,
+    mix: Mix,
+    eta: np.ndarray,
+    ties: np.ndarray,
+    stream: np.ndarray,
+    sweep: int,
+    spacing: int,
+    max_two_paths: int,
+    records: np.ndarray,
+) -> bool:
+    """Fill ``records`` (n_records, K) from the start ``ties``; False if the chain runs away."""
+    weights, counts = np.zeros(len(tables)), np.empty(len(tables))
+    for index in range(len(tables)):
+        for k in range(len(eta)):
+            weights[index] += tables[index, k] * eta[k]
+    weighted = weigh(blocks, eta, graph.incoming > 0)
+    if not load(graph, ties):
+        return False
+    for record in records:
+        for _ in range(spacing):
+            if not _move(graph, features, weights, blocks, weighted, mix, stream, sweep):
+                return False
+            if max_two_paths and _two_paths(graph) > max_two_paths:
+                return False
+        measure(graph, features, tables, counts, record)
+    return True
