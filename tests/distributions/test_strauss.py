@@ -27,7 +27,9 @@ def test_the_statistics_of_the_swedish_pines(unit, public_data):
 def test_frequencies_where_all_points_interact():
     term, _ = observe([], radius=5, window=[(1, 3), (-1, 0)])
     n = np.arange(30)
-    exact = special.softmax(n * np.log(2 * 3) + special.binom(n, 2) * np.log(0.7) - special.gammaln(n + 1))
+    exact = special.softmax(
+        n * np.log(2 * 3) + special.binom(n, 2) * np.log(0.7) - special.gammaln(n + 1)
+    )
     _, [records] = term.family.run([term.start], [np.log([[3, 0.7]])], 50_000, 10, seed=0)
     np.testing.assert_array_equal(records[:, 1], special.binom(records[:, 0], 2))
     seen = np.bincount(np.minimum(records[:, 0], 7).astype(int))
@@ -48,7 +50,9 @@ def test_means_match_reweighted_poisson_patterns(rng):
 
     origin, log_z = family.base([np.zeros((12, 2))])
     np.testing.assert_allclose(origin, [np.log(4), 0])
-    assert log_z == pytest.approx(special.logsumexp(stats.poisson(3).logpmf(n := np.arange(99)) + n * origin[0]))
+    assert log_z == pytest.approx(
+        special.logsumexp(stats.poisson(3).logpmf(n := np.arange(99)) + n * origin[0])
+    )
 
 
 def test_the_pseudo_likelihood_is_besags(rng):
@@ -59,7 +63,9 @@ def test_the_pseudo_likelihood_is_besags(rng):
     )
     changes = observe(points, 0.07)[0].family.changes([points])
     ours = optimize.minimize(
-        lambda x: changes.weights @ np.logaddexp(0, changes.differences @ x + changes.offsets[:, 0]),
+        lambda x: (
+            changes.weights @ np.logaddexp(0, changes.differences @ x + changes.offsets[:, 0])
+        ),
         [4, 0],
     )
     np.testing.assert_allclose(ours.x, besag.x, atol=0.005)
