@@ -29,14 +29,22 @@ def _total_degree(graph: Graph, k: int) -> int:
 
 
 @inlined
+def _neighbour(graph: Graph, k: int, slot: int) -> Any:
+    if slot < graph.degree[k]:
+        return np.int64(graph.neighbours[k, slot])
+    return np.int64(graph.neighbours[graph.incoming + k, slot - graph.degree[k]])
+
+
+@inlined
 def _draw_closing(graph: Graph, stream: np.ndarray) -> tuple[Any, Any]:
     """The ends of a path i - k - j in any directions: first a tie, then another at one end."""
     end = below(stream, 2 * graph.size[0])
     i, k = np.int64(graph.ties[end >> 1, end & 1]), np.int64(graph.ties[end >> 1, 1 - (end & 1)])
-    slot = below(stream, _total_degree(graph, k))
-    if slot < graph.degree[k]:
-        return i, np.int64(graph.neighbours[k, slot])
-    return i, np.int64(graph.neighbours[graph.incoming + k, slot - graph.degree[k]])
+    last = _total_degree(graph, k) - 1
+    slot = below(stream, last)
+    j = _neighbour(graph, k, slot)
+    is_same_tie = j == i and (not graph.incoming or (slot < graph.degree[k]) == end & 1)
+    return i, _neighbour(graph, k, last) if is_same_tie else j
 
 
 @inlined
@@ -46,7 +54,7 @@ def _closing_weight(graph: Graph, i: int, j: int) -> float:
     for sides in range(4 if graph.incoming else 1):
         a, b = i + graph.incoming * (sides & 1), j + graph.incoming * (sides >> 1)
         for slot in range(list_common(graph, a, b)):
-            total += 1 / _total_degree(graph, graph.scratch[slot])
+            total += 1 / (_total_degree(graph, graph.scratch[slot]) - 1)
     return total / 2 if graph.incoming else total
 
 
@@ -63,9 +71,10 @@ def _move(
 ) -> bool:
     """Make ``n_moves`` proposals; False if the network has outgrown its room."""
     by_covariates = 1 - mix.closing - mix.returning
+    removing = below(stream, 2)
     for _ in range(n_moves):
-        size, kind, index = graph.size[0], 2 * uniform(stream), 0
-        present = int(kind >= 1)
+        present, removing = removing, 1 - removing
+        size, kind, index = graph.size[0], 1.0 if present else uniform(stream), 0
         if kind < by_covariates:
             i, j = draw_dyad(blocks, weighted, stream)
         elif size == 0:
@@ -91,8 +100,11 @@ def _move(
         if present:
             if uniform(stream) * odds < ratio:
                 remove(graph, index)
-        elif uniform(stream) * ratio < odds and not add(graph, i, j):
-            return False
+                removing = 1
+        elif uniform(stream) * ratio < odds:
+            if not add(graph, i, j):
+                return False
+            removing = 0
     return True
 
 
