@@ -6,8 +6,11 @@ from numba import njit
 from pymc_iscl.simulation import uniforms
 
 # For a hot loop and its helpers. They allocate nothing, so their arrays need no reference counts.
-hot_loop = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-inlined = njit(cache=True, nogil=True, forceinline=True, error_model="numpy", _nrt=False)
+# Only a hot loop can be called from Python; its cache holds its helpers too.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+hot_loop = njit(cache=True, nogil=True, **_OPTIONS)
+helper = njit(no_cpython_wrapper=True, **_OPTIONS)
+inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 def streams(seed: int, n_chains: int) -> np.ndarray:

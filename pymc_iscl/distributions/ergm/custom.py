@@ -73,7 +73,7 @@ def term(
 
 
 # The sampler calls a user's function through its address, so that it need not be compiled again.
-_POINTERS = [types.CPointer(kind) for kind in (types.int8, types.int32, types.int16, types.float64)]
+_POINTERS = [types.CPointer(kind) for kind in (types.int8, types.int16, types.int16, types.float64)]
 _SIGNATURE = types.float64(*_POINTERS, *[types.int64] * 5)
 
 

@@ -69,7 +69,8 @@ class NetworkFamily(Family):
         self.mix = Mix(0.6 * clusters, 0.2 * returns)
         reach = 1 + 2 * n_ties / n
         cost = 1 + clusters + reach * (0.3 * at.uses_dyad_partners + 0.3 * custom)
-        self.seconds_per_sweep = 3e-8 * self.sweep * cost
+        # The rows of a large graph miss the cache.
+        self.seconds_per_sweep = 4e-8 * self.sweep * cost * (1 + min(n / 4000, 2))
 
     @cached_property
     def blocks(self) -> Blocks:

@@ -10,14 +10,21 @@ import numpy as np
 from numba import njit
 
 from pymc_iscl.distributions.ergm.graph import (
+    BACKWARD,
+    FORWARD,
+    SHARED_SOURCE,
+    SHARED_TARGET,
     Graph,
     count_common,
     custom_change,
+    degree_of,
+    find_common,
     has,
-    list_common,
     load,
+    neighbour,
+    tie,
 )
-from pymc_iscl.simulation.generator import hot_loop, inlined
+from pymc_iscl.simulation.generator import helper, hot_loop, inlined
 
 
 class Features(NamedTuple):
@@ -56,7 +63,7 @@ def _distance(features: Features, m: int, i: int, j: int) -> float:
 @inlined
 def pair_gain(features: Features, weights: np.ndarray, incoming: int, i: int, j: int) -> float:
     """The part of `gain` that does not depend on the other ties."""
-    total = weights[i] + weights[incoming + j]
+    total = weights[np.uint64(i)] + weights[np.uint64(incoming + j)]
     for m in range(features.codes.shape[1]):
         total += weights[features.match + m] * (features.codes[i, m] == features.codes[j, m])
     for m in range(features.positions.shape[1]):
@@ -71,52 +78,52 @@ def _step(weights: np.ndarray, index: int) -> float:
     return weights[np.uint64(index + 1)] - weights[np.uint64(index)]
 
 
+@helper
+def _dyad_partners_gain(graph: Graph, weights: np.ndarray, i: int, j: int, start: int) -> float:
+    total, incoming = 0.0, graph.incoming
+    for slot in range(degree_of(graph, j)):
+        k = neighbour(graph, j, slot)
+        if k != i:
+            total += _step(weights, start + count_common(graph, i, incoming + k))
+    for slot in range(degree_of(graph, incoming + i)):
+        k = neighbour(graph, incoming + i, slot)
+        if k != j:
+            total += _step(weights, start + count_common(graph, incoming + j, k))
+    return total
+
+
 @inlined
 def gain(
     graph: Graph, features: Features, weights: np.ndarray, i: int, j: int, present: int
 ) -> float:
-    """weights . (features with the tie i -> j - features without it)."""
-    incoming, degree = graph.incoming, graph.degree
-    to_i, to_j = incoming + i, incoming + j
+    """weights . (features with the tie i -> j - features without it), after `find_common`."""
+    incoming, n_common = graph.incoming, graph.n_common
+    at_i, at_j = degree_of(graph, i) - present, degree_of(graph, incoming + j) - present
     total = pair_gain(features, weights, incoming, i, j)
-    total += _step(weights, features.degree + degree[i] - present)
-    total += _step(weights, features.degree + incoming + degree[to_j] - present)
-    alone = int(degree[i] + (degree[to_i] if incoming else 0) == present)
-    alone += int(degree[to_j] + (degree[j] if incoming else 0) == present)
-    total -= weights[features.isolated] * alone
-
+    total += _step(weights, features.degree + at_i)
+    total += _step(weights, features.degree + incoming + at_j)
+    partners = transitive = n_common[SHARED_TARGET]
     if incoming:
+        at_i, at_j = at_i + degree_of(graph, incoming + i), at_j + degree_of(graph, j)
+        partners = n_common[FORWARD]
+        transitive += partners + n_common[SHARED_SOURCE]
         total += weights[features.mutual] * has(graph, j, i)
-    if features.uses_triples:
-        transitive = count_common(graph, i, to_j)
-        if incoming:
-            transitive += count_common(graph, i, j) + count_common(graph, to_i, to_j)
-            total += weights[features.cyclic] * count_common(graph, j, to_i)
-        total += weights[features.transitive] * transitive
+        total += weights[features.cyclic] * n_common[BACKWARD]
+    total += weights[np.uint64(features.transitive)] * transitive
+    total -= weights[np.uint64(features.isolated)] * (int(at_i == 0) + int(at_j == 0))
 
     # The tie makes j a partner of (i, k) wherever j -> k, and i one of (k, j) wherever k -> i.
     if features.uses_tie_partners:
-        start = features.tie_partners - present
-        count = list_common(graph, i, j)
-        own = count_common(graph, i, to_j) if incoming else count
-        total += weights[features.tie_partners + own]
-        for slot in range(count):
-            total += _step(weights, start + count_common(graph, i, incoming + graph.scratch[slot]))
-        if incoming:
-            count = list_common(graph, to_i, to_j)
-        for slot in range(count):
-            total += _step(weights, start + count_common(graph, to_j, graph.scratch[slot]))
+        start, sources = features.tie_partners - present, SHARED_SOURCE if incoming else 0
+        total += weights[np.uint64(features.tie_partners + partners)]
+        for slot in range(n_common[SHARED_TARGET]):
+            k = np.int64(graph.common[SHARED_TARGET, slot])
+            total += _step(weights, start + count_common(graph, i, incoming + k))
+        for slot in range(n_common[sources]):
+            k = np.int64(graph.common[sources, slot])
+            total += _step(weights, start + count_common(graph, incoming + j, k))
     if features.uses_dyad_partners:
-        start = features.dyad_partners - present
-        for slot in range(degree[j]):
-            k = np.int64(graph.neighbours[j, slot])
-            if k != i:
-                total += _step(weights, start + count_common(graph, i, incoming + k))
-        for slot in range(degree[to_i]):
-            k = np.int64(graph.neighbours[to_i, slot])
-            if k != j:
-                total += _step(weights, start + count_common(graph, to_j, k))
-
+        total += _dyad_partners_gain(graph, weights, i, j, features.dyad_partners - present)
     for u in range(len(graph.addresses)):
         if weights[features.custom + u]:
             total += weights[features.custom + u] * custom_change(graph, u, i, j, present)
@@ -136,7 +143,7 @@ def _count_pair(features: Features, counts: np.ndarray, i: int, j: int) -> None:
 @inlined
 def _count_dyad_partners(graph: Graph, counts: np.ndarray) -> None:
     n, share = graph.n, 1.0 if graph.incoming else 0.5
-    paths = graph.scratch
+    paths = graph.common[0]
     paths[:] = 0
     counts[0] = share * n * (n - 1)
     for i in range(n):
@@ -151,8 +158,8 @@ def _count_dyad_partners(graph: Graph, counts: np.ndarray) -> None:
                         paths[j] = 0
 
 
-@hot_loop
-def count_features(graph: Graph, features: Features, counts: np.ndarray) -> None:
+@inlined
+def _count_features(graph: Graph, features: Features, counts: np.ndarray) -> None:
     n, incoming, degree = graph.n, graph.incoming, graph.degree
     counts[:] = 0
     for row in range(len(degree)):
@@ -162,7 +169,7 @@ def count_features(graph: Graph, features: Features, counts: np.ndarray) -> None
         counts[features.isolated] += degree[node] + degree[incoming + node] == 0
     pairs = transitive = cyclic = 0
     for index in range(graph.size[0]):
-        i, j = np.int64(graph.ties[index, 0]), np.int64(graph.ties[index, 1])
+        i, j = tie(graph, index)
         _count_pair(features, counts, i, j)
         if features.uses_tie_partners or features.uses_triples:
             partners = count_common(graph, i, incoming + j)
@@ -182,12 +189,12 @@ def count_features(graph: Graph, features: Features, counts: np.ndarray) -> None
     counts[-1] = 1
 
 
-@hot_loop
+@helper
 def measure(
     graph: Graph, features: Features, tables: np.ndarray, counts: np.ndarray, out: np.ndarray
 ) -> None:
     """Write the statistics into ``out`` (K,), given their weights ``tables`` (L, K)."""
-    count_features(graph, features, counts)
+    _count_features(graph, features, counts)
     out[:] = 0
     for index in range(len(counts)):
         if counts[index]:
@@ -214,6 +221,8 @@ def gains(
     """Write the `gain` of each dyad (D, 2) into ``out`` (D,)."""
     for d in range(len(dyads)):
         i, j = np.int64(dyads[d, 0]), np.int64(dyads[d, 1])
+        if features.uses_tie_partners or features.uses_triples:
+            find_common(graph, i, j)
         out[d] = gain(graph, features, weights, i, j, has(graph, i, j))
 
 

@@ -7,7 +7,13 @@ from numba import types
 from numba.extending import intrinsic
 
 from pymc_iscl.distributions.ergm.custom import call_compiled
-from pymc_iscl.simulation.generator import hot_loop, inlined
+from pymc_iscl.simulation.generator import helper, hot_loop, inlined
+
+# The kinds of path: i -> k <- j, i <- k <- j, i -> k -> j and i <- k -> j. An undirected network
+# has only the first.
+SHARED_TARGET, BACKWARD, FORWARD, SHARED_SOURCE = range(4)
+# Bit sets are padded to this length, so that small networks need no loop over them.
+_FEW_WORDS = 4
 
 
 class Graph(NamedTuple):
@@ -24,7 +30,9 @@ class Graph(NamedTuple):
     # The first size[0] rows are the ties, in any order.
     ties: np.ndarray
     size: np.ndarray
-    scratch: np.ndarray
+    # For the dyad (i, j) in hand: the nodes k on each kind of path i - k - j, and their numbers.
+    common: np.ndarray
+    n_common: np.ndarray
     # For users' terms alone: their addresses, attributes, running sums and the matrix they read.
     addresses: np.ndarray
     values: np.ndarray
@@ -39,12 +47,13 @@ def empty_graph(
     return Graph(
         n,
         rows - n,
-        np.zeros((rows, -(-n // 64)), np.uint64),
-        np.zeros(rows, np.int32),
-        np.empty((rows, max_degree), np.int16),
-        np.empty((max_ties, 2), np.int32),
+        np.zeros((rows, max(_FEW_WORDS, -(-n // 64))), np.uint64),
+        np.zeros(rows, np.uint16),
+        np.empty((rows, max_degree), np.uint16),
+        np.empty((max_ties, 2), np.uint16),
         np.zeros(1, np.int64),
-        np.empty(n, np.int64),
+        np.empty((4, n), np.uint16),
+        np.zeros(4, np.int64),
         np.array(addresses, np.int64),
         values,
         np.zeros(len(addresses)),
@@ -57,14 +66,6 @@ def _count_ones(_: Any, word: Any) -> Any:
     return types.int64(word), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
-@intrinsic
-def _lowest_one(_: Any, word: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], context.get_constant(types.boolean, False))
-
-    return types.int64(word), build
-
-
 @inlined
 def has(graph: Graph, row: int, node: int) -> Any:
     word = graph.bits[np.uint64(row), np.uint64(node >> 6)]
@@ -72,55 +73,71 @@ def has(graph: Graph, row: int, node: int) -> Any:
 
 
 @inlined
-def _walks_list(graph: Graph, row: int) -> bool:
-    """Whether a row's list is quicker to go through than its bit set."""
-    words = graph.bits.shape[1]
-    return words > 6 and 2 * graph.degree[row] < words
+def degree_of(graph: Graph, row: int) -> Any:
+    return np.int64(graph.degree[np.uint64(row)])
+
+
+@inlined
+def neighbour(graph: Graph, row: int, slot: int) -> Any:
+    return np.int64(graph.neighbours[np.uint64(row), np.uint64(slot)])
+
+
+@inlined
+def tie(graph: Graph, index: int, first: int = 0) -> tuple[Any, Any]:
+    """The ends of a tie; reversed if ``first`` is 1."""
+    row = np.uint64(index)
+    i, j = graph.ties[row, np.uint64(first)], graph.ties[row, np.uint64(1 - first)]
+    return np.int64(i), np.int64(j)
+
+
+@inlined
+def _both(graph: Graph, a: int, b: int, word: int) -> Any:
+    return graph.bits[np.uint64(a), word] & graph.bits[np.uint64(b), word]
 
 
 @inlined
 def count_common(graph: Graph, a: int, b: int) -> int:
     """The number of nodes in both of two rows."""
-    count = 0
-    if _walks_list(graph, a):
-        for slot in range(graph.degree[a]):
-            count += has(graph, b, graph.neighbours[a, slot])
+    count, words = 0, graph.bits.shape[1]
+    if words == _FEW_WORDS:
+        for word in range(_FEW_WORDS):
+            count += _count_ones(_both(graph, a, b, word))
+    elif 2 * degree_of(graph, a) < words:
+        for slot in range(degree_of(graph, a)):
+            count += has(graph, b, neighbour(graph, a, slot))
     else:
-        for w in range(graph.bits.shape[1]):
-            count += _count_ones(graph.bits[np.uint64(a), w] & graph.bits[np.uint64(b), w])
+        for word in range(words):
+            count += _count_ones(_both(graph, a, b, word))
     return count
 
 
 @inlined
-def list_common(graph: Graph, a: int, b: int) -> int:
-    """As `count_common`, and leave those nodes at the start of ``graph.scratch``."""
-    count = 0
-    if _walks_list(graph, a):
-        for slot in range(graph.degree[a]):
-            graph.scratch[count] = graph.neighbours[a, slot]
-            count += has(graph, b, graph.neighbours[a, slot])
-    else:
-        for w in range(graph.bits.shape[1]):
-            word = graph.bits[np.uint64(a), w] & graph.bits[np.uint64(b), w]
-            while word:
-                graph.scratch[count] = 64 * w + _lowest_one(word)
-                word &= word - np.uint64(1)
-                count += 1
-    return count
+def find_common(graph: Graph, i: int, j: int) -> None:
+    """Fill ``graph.common`` and ``graph.n_common`` for the dyad (i, j)."""
+    for sides in range(4 if graph.incoming else 1):
+        a, b = i + graph.incoming * (sides & 1), j + graph.incoming * (sides >> 1)
+        if degree_of(graph, a) > degree_of(graph, b):
+            a, b = b, a
+        count = 0
+        if graph.bits.shape[1] > _FEW_WORDS or count_common(graph, a, b):
+            for slot in range(degree_of(graph, a)):
+                k = neighbour(graph, a, slot)
+                graph.common[sides, np.uint64(count)] = k
+                count += has(graph, b, k)
+        graph.n_common[sides] = count
 
 
 @inlined
 def _toggle_end(graph: Graph, row: int, node: int, present: int) -> None:
     graph.bits[np.uint64(row), np.uint64(node >> 6)] ^= np.uint64(1) << np.uint64(node & 63)
-    size = graph.degree[row]
+    slot = size = degree_of(graph, row)
     if present:
         slot = 0
-        while graph.neighbours[row, slot] != node:
+        while neighbour(graph, row, slot) != node:
             slot += 1
-        graph.neighbours[row, slot] = graph.neighbours[row, size - 1]
-    else:
-        graph.neighbours[row, size] = node
-    graph.degree[row] = size + 1 - 2 * present
+        node = neighbour(graph, row, size - 1)
+    graph.neighbours[np.uint64(row), np.uint64(slot)] = node
+    graph.degree[np.uint64(row)] = size + 1 - 2 * present
 
 
 @inlined
@@ -133,7 +150,7 @@ def _toggle(graph: Graph, i: int, j: int, present: int) -> None:
             graph.adjacency[j, i] = 1 - present
 
 
-@inlined
+@helper
 def custom_change(graph: Graph, u: int, i: int, j: int, present: int) -> float:
     """The change statistic of user's term number ``u``, which is shown the tie as absent."""
     if present:
@@ -149,7 +166,7 @@ def custom_change(graph: Graph, u: int, i: int, j: int, present: int) -> float:
 @inlined
 def add(graph: Graph, i: int, j: int) -> bool:
     """Add a tie that is absent; False if there is no room for it."""
-    size, degree = graph.size[0], max(graph.degree[i], graph.degree[graph.incoming + j])
+    size, degree = graph.size[0], max(degree_of(graph, i), degree_of(graph, graph.incoming + j))
     if size == len(graph.ties) or degree == graph.neighbours.shape[1]:
         return False
     for u in range(len(graph.addresses)):
@@ -163,7 +180,7 @@ def add(graph: Graph, i: int, j: int) -> bool:
 @inlined
 def remove(graph: Graph, index: int) -> None:
     """Remove the tie in row ``index`` of ``graph.ties``."""
-    i, j, last = np.int64(graph.ties[index, 0]), np.int64(graph.ties[index, 1]), graph.size[0] - 1
+    (i, j), last = tie(graph, index), graph.size[0] - 1
     _toggle(graph, i, j, 1)
     for u in range(len(graph.addresses)):
         graph.sums[u] -= custom_change(graph, u, i, j, 0)
@@ -175,7 +192,8 @@ def remove(graph: Graph, index: int) -> None:
 def load(graph: Graph, ties: np.ndarray) -> bool:
     """Replace the ties; False if there is no room for them."""
     for index in range(graph.size[0]):
-        _toggle(graph, np.int64(graph.ties[index, 0]), np.int64(graph.ties[index, 1]), 1)
+        i, j = tie(graph, index)
+        _toggle(graph, i, j, 1)
     graph.size[0] = 0
     graph.sums[:] = 0
     fits = True

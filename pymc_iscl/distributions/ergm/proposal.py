@@ -59,7 +59,9 @@ def stratify(formula: Formula) -> Blocks:
         changes[..., k] = probes.reshape(size, size, _PROBES).mean(-1)
     if not formula.nodes.directed:
         changes = (changes + changes.swapaxes(0, 1)) / 2
-    return Blocks(classes, members, bounds, changes)
+    return Blocks(
+        classes.astype(np.uint16), members.astype(np.uint16), bounds.astype(np.uint16), changes
+    )
 
 
 @njit(cache=True, nogil=True)
@@ -107,9 +109,9 @@ def _alias_table(mass: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _member(blocks: Blocks, index: int, stream: np.ndarray) -> int:
-    start = blocks.bounds[index]
-    return blocks.members[start + below(stream, blocks.bounds[index + 1] - start)]
+def _member(blocks: Blocks, index: int, stream: np.ndarray) -> Any:
+    start, stop = np.int64(blocks.bounds[index]), np.int64(blocks.bounds[index + 1])
+    return np.int64(blocks.members[np.uint64(start + below(stream, stop - start))])
 
 
 @inlined
@@ -117,6 +119,7 @@ def draw_dyad(blocks: Blocks, weighted: Weighted, stream: np.ndarray) -> tuple[A
     """Two nodes, which may be the same."""
     place = uniform(stream) * len(weighted.alias)
     block = int(place)
-    block = block if place - block < weighted.threshold[block] else weighted.alias[block]
+    alias, threshold = weighted.alias[np.uint64(block)], weighted.threshold[np.uint64(block)]
+    block += (alias - block) * (place - block >= threshold)
     a, b = divmod(np.uint32(block), np.uint32(len(blocks.changes)))
     return _member(blocks, np.int64(a), stream), _member(blocks, np.int64(b), stream)

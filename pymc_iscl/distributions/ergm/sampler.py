@@ -1,8 +1,11 @@
 """Metropolis-Hastings on ties.
 
-Half of the moves remove a tie at random. The others add one: at a dyad drawn by its covariates,
-across a path of two ties, or against an existing tie. A tie that sits in triangles is hard to
-remove unless it is as easy to put back, so it is the second kind that lets clusters mix.
+A move removes a tie at random, or adds one: at a dyad drawn by its covariates, across a path of two
+ties, or against an existing tie. A tie that sits in triangles is hard to remove unless it is as
+easy to put back, so it is the second kind that lets clusters mix.
+
+The chain is lifted: it goes on adding, or removing, until a move fails, and then turns round. That
+keeps its distribution, and crosses the range of densities sooner than a random walk.
 """
 
 from typing import Any, NamedTuple
@@ -11,9 +14,19 @@ import numpy as np
 from numba import njit
 
 from pymc_iscl.distributions.ergm.features import Features, gain, measure
-from pymc_iscl.distributions.ergm.graph import Graph, add, has, list_common, load, remove
+from pymc_iscl.distributions.ergm.graph import (
+    Graph,
+    add,
+    degree_of,
+    find_common,
+    has,
+    load,
+    neighbour,
+    remove,
+    tie,
+)
 from pymc_iscl.distributions.ergm.proposal import Blocks, Weighted, draw_dyad, weigh
-from pymc_iscl.simulation.generator import below, hot_loop, inlined, uniform
+from pymc_iscl.simulation.generator import below, helper, inlined, uniform
 
 
 class Mix(NamedTuple):
@@ -25,40 +38,40 @@ class Mix(NamedTuple):
 
 @inlined
 def _total_degree(graph: Graph, k: int) -> int:
-    return graph.degree[k] + (graph.degree[graph.incoming + k] if graph.incoming else 0)
+    return degree_of(graph, k) + (degree_of(graph, graph.incoming + k) if graph.incoming else 0)
 
 
 @inlined
-def _neighbour(graph: Graph, k: int, slot: int) -> Any:
-    if slot < graph.degree[k]:
-        return np.int64(graph.neighbours[k, slot])
-    return np.int64(graph.neighbours[graph.incoming + k, slot - graph.degree[k]])
+def _any_neighbour(graph: Graph, k: int, slot: int) -> Any:
+    if slot < degree_of(graph, k):
+        return neighbour(graph, k, slot)
+    return neighbour(graph, graph.incoming + k, slot - degree_of(graph, k))
 
 
 @inlined
 def _draw_closing(graph: Graph, stream: np.ndarray) -> tuple[Any, Any]:
     """The ends of a path i - k - j in any directions: first a tie, then another at one end."""
     end = below(stream, 2 * graph.size[0])
-    i, k = np.int64(graph.ties[end >> 1, end & 1]), np.int64(graph.ties[end >> 1, 1 - (end & 1)])
+    i, k = tie(graph, end >> 1, end & 1)
     last = _total_degree(graph, k) - 1
     slot = below(stream, last)
-    j = _neighbour(graph, k, slot)
-    is_same_tie = j == i and (not graph.incoming or (slot < graph.degree[k]) == end & 1)
-    return i, _neighbour(graph, k, last) if is_same_tie else j
+    is_same_tie = _any_neighbour(graph, k, slot) == i
+    if graph.incoming:
+        is_same_tie &= (slot < degree_of(graph, k)) == end & 1
+    return i, _any_neighbour(graph, k, last if is_same_tie else slot)
 
 
 @inlined
-def _closing_weight(graph: Graph, i: int, j: int) -> float:
-    """The probability that `_draw_closing` gives this dyad, times the number of ties."""
+def _closing_weight(graph: Graph) -> float:
+    """The probability that `_draw_closing` gives the dyad in hand, times the number of ties."""
     total = 0.0
     for sides in range(4 if graph.incoming else 1):
-        a, b = i + graph.incoming * (sides & 1), j + graph.incoming * (sides >> 1)
-        for slot in range(list_common(graph, a, b)):
-            total += 1 / (_total_degree(graph, graph.scratch[slot]) - 1)
+        for slot in range(graph.n_common[sides]):
+            total += 1 / (_total_degree(graph, np.int64(graph.common[sides, slot])) - 1)
     return total / 2 if graph.incoming else total
 
 
-@hot_loop
+@helper
 def _move(
     graph: Graph,
     features: Features,
@@ -83,12 +96,14 @@ def _move(
             i, j = _draw_closing(graph, stream)
         else:
             index = below(stream, size)
-            i, j = np.int64(graph.ties[index, 1 - present]), np.int64(graph.ties[index, present])
+            i, j = tie(graph, index, 1 - present)
         if not present and (i == j or has(graph, i, j)):
             continue
 
-        others = size - present
-        local = mix.closing * _closing_weight(graph, i, j) if mix.closing else 0.0
+        others, local = size - present, 0.0
+        if mix.closing:
+            find_common(graph, i, j)
+            local = mix.closing * _closing_weight(graph)
         if mix.returning:
             local += mix.returning * has(graph, j, i)
         adding = by_covariates * weighted.probability[blocks.classes[i], blocks.classes[j]]
@@ -108,11 +123,11 @@ def _move(
     return True
 
 
-@hot_loop
+@inlined
 def _two_paths(graph: Graph) -> int:
     total = 0
-    for degree in graph.degree:
-        total += int(degree) ** 2
+    for row in range(len(graph.degree)):
+        total += degree_of(graph, row) ** 2
     return total
 
 
