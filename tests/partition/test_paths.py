@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from pymc_iscl.distributions import normaliser
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.partition import paths
+from tests.helpers import adapted, shift_against_model
+from tests.kernels import KERNELS, heteroscedastic
+
+
+def on_the_general_path(objective, points, monkeypatch):
+    """The same model, on the same pool, with no split."""
+    monkeypatch.setattr(normaliser, "find_split", lambda *_: None)
+    rng = np.random.default_rng(0)
+    general, [tuned] = Objective(objective.model, "posterior", rng), objective.normalisers
+    monkeypatch.setattr(tuned.plan, "draw", lambda *_: tuned.grid)
+    general.normalisers[0].load(tuned.plan, tuned.level, general.targets(points)[0], rng)
+    return general
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [KERNELS["Gamma(0.2)"], KERNELS["VonMises"], KERNELS["Dirichlet"], heteroscedastic(60)],
+    ids=["Gamma", "VonMises", "Dirichlet", "rows"],
+)
+def test_tuned_and_general_paths_agree(kernel, monkeypatch):
+    tuned, points = adapted(kernel.model(kernel.data(60)))
+    general = on_the_general_path(tuned, points, monkeypatch)
+    assert [o.normalisers[0].path.name for o in (tuned, general)] == [
+        "exponential family",
+        "general",
+    ]
+    for point in points[:5]:
+        for ours, theirs in zip(tuned(point), general(point), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-8)
+        np.testing.assert_allclose(tuned.pointwise(point), general.pointwise(point), atol=1e-9)
+
+
+def test_a_wrong_split_is_caught(monkeypatch):
+    find_split = normaliser.find_split
+
+    def wrong(energy, example):
+        split = find_split(energy, example)
+        return type(split)(**vars(split) | {"natural": 1.001 * split.natural})
+
+    monkeypatch.setattr(normaliser, "find_split", wrong)
+    kernel = KERNELS["Normal"]
+    assert adapted(kernel.model(kernel.data(60)))[0].normalisers[0].path.name == "general"
+
+
+def test_rows_in_chunks_give_the_exact_posterior(monkeypatch):
+    monkeypatch.setattr(normaliser, "find_split", lambda *_: None)
+    monkeypatch.setattr(paths, "CHUNK_ELEMENTS", 1024)
+    calls, in_chunks = [], paths.in_chunks
+    monkeypatch.setattr(paths, "in_chunks", lambda *args: calls.append(1) or in_chunks(*args))
+    kernel = heteroscedastic(150)
+    data = kernel.data(150)
+    assert shift_against_model(kernel.model(data), kernel.model(data, exact=True)) < 0.05
+    assert calls
