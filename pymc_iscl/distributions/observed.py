@@ -24,6 +24,7 @@ def _as_floats(name: str, observed: Any) -> np.ndarray:
         ) from error
 
 
+@np.errstate(invalid="ignore")
 def check_events(name: str, values: np.ndarray, support: Support) -> None:
     """Raise unless ``values`` is a non-empty array of events of the support."""
     if values.size == 0:

@@ -10,7 +10,9 @@ from pymc_iscl.partition.grid import Grid, Plan, Targets
 from pymc_iscl.partition.paths import GeneralPath
 
 _KEPT = 8
-_CHEAP_WORK = 4096
+# Below this many evaluations of phi, a pool is made this much more accurate than it need be.
+_CHEAP_WORK, _CHEAP_GAIN = 4096, 1e-3
+_THOROUGH_WORK, _THOROUGH_GAIN = 2**17, 1e-6
 _MAX_LEVEL = 24
 
 
@@ -31,9 +33,15 @@ class Resolved:
 
 
 class Resolver:
-    """Finds pools that are accurate at the parameters in hand, reusing recent ones if they are."""
+    """Finds pools that are accurate at the parameters in hand, reusing recent ones if they are.
 
-    def __init__(self) -> None:
+    A ``thorough`` one spends more on each value, which suits a value that is needed once.
+    """
+
+    def __init__(self, thorough: bool = False) -> None:
+        self._work, self._gain = (
+            (_THOROUGH_WORK, _THOROUGH_GAIN) if thorough else (_CHEAP_WORK, _CHEAP_GAIN)
+        )
         self._recent: list[tuple[Resolved, float]] = []
         # A fixed seed: the same calls give the same values.
         self._rng = np.random.default_rng(0)
@@ -56,7 +64,7 @@ class Resolver:
             resolved = Resolved(plan, [plan.draw(level, self._rng) for _ in range(n_grids)])
             log_z, spread = resolved.log_z(targets)
             size = resolved.grids[0].size
-            goal = precision * (1e-3 if size * n_rows < _CHEAP_WORK else 1)
+            goal = precision * (self._gain if size * n_rows < self._work else 1)
             if spread <= goal / 4 and (size >= min_size or plan.is_finest(level)):
                 break
             if 2 * size > max_size(n_rows) or plan.is_finest(level):

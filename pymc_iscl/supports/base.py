@@ -79,6 +79,9 @@ class FiniteSupport(Support):
 
 
 def refuse_symbolic(*bounds: Any) -> None:
+    for bound in bounds:
+        if isinstance(bound, list | tuple):
+            refuse_symbolic(*bound)
     if any(isinstance(bound, Variable) for bound in bounds):
         raise UnsupportedError(
             "The bounds of a support must be numbers: a support that depends on a model variable "

@@ -80,7 +80,7 @@ def test_data_as_users_hold_it(hold):
     ("log_phi", "message"),
     [
         (lambda x, r: -r * x**2, r"must return a scalar.*Sum over"),
-        (lambda x, r: -r * np.linalg.norm(x), "not with NumPy"),
+        (lambda x, r: -r * np.interp(x[0], [0, 1], [1, 2]), "not with NumPy"),
         (lambda x, r: -r * np.where(x > 0, x, -x).sum(), "not with NumPy"),
         (lambda x, r: -special.logsumexp(r * x), "not with NumPy"),
         (lambda x, r: -r * math.fabs(x[0]), "not with NumPy"),
