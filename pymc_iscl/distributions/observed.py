@@ -10,7 +10,7 @@ from pymc_iscl.graphs import evaluate, is_data
 from pymc_iscl.supports import Support
 
 
-def _as_floats(name: str, observed: Any) -> np.ndarray:
+def as_floats(name: str, observed: Any) -> np.ndarray:
     """The observations as floats, with NaN for each missing one."""
     try:
         if isinstance(observed, pd.Series | pd.DataFrame | pd.Index):
@@ -61,7 +61,7 @@ def convert_observed(name: str, observed: Any, support: Support) -> tuple[Any, n
         values = evaluate(observed)
         missing = np.zeros(values.shape, dtype=bool)
     else:
-        values = _as_floats(name, observed)
+        values = as_floats(name, observed)
         missing = np.isnan(values)
     complete = values
     if missing.any() and values.shape[values.ndim - len(support.shape) :] == support.shape:

@@ -26,7 +26,8 @@ class _Direction(Transform):
 
     def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
         log_length = pt.log((value**2).sum(-1)) / 2
-        return -((log_length / 0.2) ** 2) / 2 - value.shape[-1] * log_length
+        log_normal = -((log_length / 0.2) ** 2) / 2 - np.log(0.2 * np.sqrt(2 * np.pi))
+        return log_normal - value.shape[-1] * log_length
 
 
 class Sphere(ContinuousSupport):

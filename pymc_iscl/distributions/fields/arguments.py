@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.distributions.observed import _as_floats
+from pymc_iscl.distributions.observed import as_floats
 from pymc_iscl.energy.trace import as_parameter
 from pymc_iscl.graphs import evaluate, is_data
 
@@ -17,7 +17,7 @@ def read_values(name: str, observed: Any) -> np.ndarray | None:
     """The observations as floats, with NaN for the missing; None if they are not known yet."""
     if observed is None or (isinstance(observed, Variable) and not is_data(observed)):
         return None
-    values = _as_floats(name, evaluate(observed) if isinstance(observed, Variable) else observed)
+    values = as_floats(name, evaluate(observed) if isinstance(observed, Variable) else observed)
     if values.ndim == 0 or np.isnan(values).all():
         raise ValueError(
             f"{name!r} needs an array of observations, with some that are not missing."
