@@ -10,9 +10,11 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.rows import RowIndex, flatten_data
 from pymc_iscl.energy import find_split
+from pymc_iscl.partition.across_rows import FEW_COLUMNS, MANY_ROWS
 from pymc_iscl.partition.automatic import max_size
 from pymc_iscl.partition.grid import Grid, Plan, Targets
 from pymc_iscl.partition.paths import GeneralPath, Tables, TunedPath
+from pymc_iscl.partition.row_path import RowPath
 from pymc_iscl.term import Term
 
 _PROBES = 32
@@ -58,6 +60,7 @@ class Normaliser:
         split = find_split(term.energy, example)
         self._tuned = None if split is None else TunedPath(term.energy, split)
         self.variant: tuple | None = None
+        self._interpolates = True
         self._data_tables: tuple[np.ndarray, Tables] | None = None
 
     def targets(self, params: Sequence[np.ndarray], n_anchors: int) -> Targets:
@@ -88,10 +91,7 @@ class Normaliser:
         if self._tuned and self._agrees(self._tuned, targets, rng):
             self.path = self._tuned
         else:
-            params, frames, _ = self._probes(targets, rng)
-            self.path = GeneralPath.suited_to(
-                self.grid, targets.energy, params, frames, targets.shape[1]
-            )
+            self.path = self._general_path(targets, rng)
         variant = (*self.path.variant, len(plan.centres) == 1 and self.path is not self._tuned)
         centres = plan.centres[plan.frame_of_row]
         known = self._data_tables if variant == self.variant else None
@@ -103,6 +103,24 @@ class Normaliser:
             self.variant, self.shared = variant, self._new_shared(arrays, one_frame=variant[-1])
         for shared, array in zip(self.shared, arrays, strict=True):
             shared.set_value(array, borrow=True)
+
+    def _general_path(self, targets: Targets, rng: np.random.Generator) -> GeneralPath:
+        params, frames, _ = self._probes(targets, rng)
+        path = GeneralPath.suited_to(self.grid, targets.energy, params, frames, targets.shape[1])
+        is_costly = targets.shape[1] >= MANY_ROWS or path.chunk_rows is not None
+        if not is_costly or sum(param[0].size for param in params) > FEW_COLUMNS:
+            return path
+        cores = [param.shape[1:] for param in params]
+        path = RowPath(path.energy, path.careful, cores, self._interpolates)
+        path.interpolates = self._interpolation_holds(path, targets)
+        return path
+
+    def _interpolation_holds(self, path: RowPath, targets: Targets) -> bool:
+        """Test interpolation at the last anchor. Once it has failed, it stays off."""
+        tables = path.tables(self.grid, self.plan.centres)
+        holds = path.agrees(tables, targets.at(-1, slice(None)), self.plan.frame_of_row)
+        self._interpolates &= holds
+        return holds and path.interpolates
 
     def _new_shared(self, arrays: Tables, one_frame: bool) -> list[SharedVariable]:
         """Variables for the tables, whose lengths are left open where a new pool changes them."""
@@ -134,7 +152,9 @@ class Normaliser:
         return path.fits(self.grid) and path.agrees(self.grid, self.plan.centres, *probes)
 
     def split_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
-        """Whether the tuned path, if it is in use, gives the general path's numbers."""
+        """Whether the split or the interpolation in use gives the plain sum's numbers."""
+        if isinstance(self.path, RowPath) and self.path.interpolates:
+            return self._interpolation_holds(self.path, targets)
         return not isinstance(self.path, TunedPath) or self._agrees(self.path, targets, rng)
 
     def log_z(
@@ -142,6 +162,10 @@ class Normaliser:
     ) -> np.ndarray:
         """log Zhat (A, R) from the pool in use, or from the tables of another and its plan."""
         tables, plan = tables or self._tables, plan or self.plan
+        if targets.shape[1] >= MANY_ROWS:
+            # Within one anchor, the rows differ in few parameters.
+            by_anchor = (targets.at(anchor, slice(None)) for anchor in range(targets.shape[0]))
+            return np.array([self.path.log_z(tables, p, plan.frame_of_row) for p in by_anchor])
         params = [param.reshape(-1, *param.shape[2:]) for param in targets.params]
         frames = np.tile(plan.frame_of_row, targets.shape[0])
         return self.path.log_z(tables, params, frames).reshape(targets.shape)

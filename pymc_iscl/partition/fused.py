@@ -14,6 +14,8 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.partition.across_rows import FEW_COLUMNS, MANY_ROWS, AcrossRows, across_rows
+
 # No "nnan" or "ninf": a NaN or an infinity must reach the result.
 _FAST = {"contract", "reassoc", "nsz"}
 _BLOCK = 1024
@@ -145,3 +147,34 @@ def _as_plain_graph(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
 
 
 optdb.register("iscl_unfuse_log_z", in2out(_as_plain_graph), "jax", position=0.9)
+
+
+def log_z_of_rows(
+    natural: np.ndarray, statistics: np.ndarray, log_weights: np.ndarray, frames: np.ndarray
+) -> np.ndarray:
+    """The log Zhat of `log_z_and_mean`, interpolated across the rows if they are many.
+
+    It is convex and analytic in ``natural``, so nothing can hide between the nodes.
+    """
+    if len(natural) < MANY_ROWS or natural.shape[1] > FEW_COLUMNS:
+        return log_z_and_mean(natural, statistics, log_weights, frames)[0]
+
+    def exactly(columns: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        return log_z_and_mean(columns.T.copy(), statistics, log_weights, frames)[0][None]
+
+    return across_rows(exactly, 1)(natural.T.copy(), frames, len(frames), ())[0]
+
+
+def log_z_graph_of_rows(
+    natural: TensorVariable, statistics: Variable, log_weights: Variable, frames: Variable
+) -> TensorVariable:
+    """`log_z_of_rows` as a graph."""
+    n_rows, size, tables = frames.type.shape[0], natural.type.shape[1], (statistics, log_weights)
+    if (n_rows or 0) < MANY_ROWS or size is None or size > FEW_COLUMNS:
+        return FusedLogZ()(natural, *tables, frames)[0]
+
+    def graph(columns: TensorVariable, frames: Variable, *tables: Variable) -> tuple:
+        log_z, mean = FusedLogZ()(columns.T, *tables, frames)
+        return log_z, mean.T
+
+    return AcrossRows(graph, size, tables)(natural.T, frames, n_rows, *tables)[0]

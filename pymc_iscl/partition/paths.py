@@ -14,7 +14,7 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.energy import Energy, Split
 from pymc_iscl.energy.trace import batched
 from pymc_iscl.graphs import CHUNK_ELEMENTS, ArrayFunction, chunks
-from pymc_iscl.partition.fused import FusedLogZ, log_z_and_mean
+from pymc_iscl.partition.fused import log_z_graph_of_rows, log_z_of_rows
 from pymc_iscl.partition.general import in_chunks, log_z_graph
 from pymc_iscl.partition.grid import MODERATE, Grid, log_sum, log_terms
 
@@ -77,14 +77,11 @@ class GeneralPath:
             ]
         )
 
-    def graphs(
-        self, tables: Tensors, params: Tensors, frames: TensorVariable, counts: TensorVariable
-    ) -> tuple[TensorVariable, TensorVariable | None]:
-        """log Zhat (R,), and the summed log-likelihood if it has a short cut.
-
-        ``tables`` ends with the data tables; ``params`` are each (R or 1, *core).
-        """
-        centres, points, log_weights, *distinct_data = tables
+    def log_z_graph(
+        self, tables: Tensors, params: Tensors, frames: TensorVariable
+    ) -> TensorVariable:
+        """log Zhat (R,), for ``params`` that are each (R or 1, *core)."""
+        centres, points, log_weights = tables
 
         def at_rows(frames: TensorVariable, *params: TensorVariable) -> TensorVariable:
             own = 0 if points.type.broadcastable[0] else frames
@@ -92,12 +89,18 @@ class GeneralPath:
             log_z = log_z_graph(self.energy, params, points[own], log_weights[own], centre)
             return pt.broadcast_arrays(log_z, frames)[0]
 
-        if self.chunk_rows is None:
-            log_z = at_rows(
-                frames, *(param[0] if param.type.broadcastable[0] else param for param in params)
-            )
-        else:
-            log_z = in_chunks(at_rows, [frames, *params], self.chunk_rows)
+        if self.chunk_rows is not None:
+            return in_chunks(at_rows, [frames, *params], self.chunk_rows)
+        return at_rows(frames, *(p[0] if p.type.broadcastable[0] else p for p in params))
+
+    def graphs(
+        self, tables: Tensors, params: Tensors, frames: TensorVariable, counts: TensorVariable
+    ) -> tuple[TensorVariable, TensorVariable | None]:
+        """log Zhat (R,), and the summed log-likelihood if it has a short cut.
+
+        ``tables`` ends with the data tables; ``params`` are each (R or 1, *core).
+        """
+        log_z, distinct_data = self.log_z_graph(tables[:3], params, frames), tables[3:]
         if not distinct_data:
             return log_z, None
         values, rows, repeats = distinct_data
@@ -201,7 +204,7 @@ class TunedPath(GeneralPath):
         natural, offset = self.natural(params, centres[frames])
         natural = np.broadcast_to(natural, (len(frames), self.split.size))
         natural = natural @ merge[0] if merge else natural.copy()
-        return log_z_and_mean(natural, statistics, log_weights, frames.copy())[0] + offset
+        return log_z_of_rows(natural, statistics, log_weights, frames.copy()) + offset
 
     def graphs(
         self, tables: Tensors, params: Tensors, frames: TensorVariable, counts: TensorVariable
@@ -216,7 +219,7 @@ class TunedPath(GeneralPath):
         if n_rows > 1 and natural.type.broadcastable[0]:
             natural = pt.broadcast_to(natural, (n_rows, split.size))
         merged = (natural[:, :, None] * merge[0]).sum(1) if merge else natural
-        log_z = FusedLogZ()(merged, statistics, log_weights, frames)[0]
+        log_z = log_z_graph_of_rows(merged, statistics, log_weights, frames)
         total = (natural * sums).sum() + base - (counts * log_z).sum()
         # The offset cancels from the likelihood, but carries log_phi's parameter checks.
         return log_z + offset, total + pt.switch(offset > -np.inf, 0.0, -np.inf).sum()
