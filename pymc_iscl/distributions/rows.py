@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import Variable
+from pytensor.graph import Op, Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -18,11 +18,16 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pymc_iscl.graphs import evaluate, is_data
 
 
+class EntrywiseOp(Op):
+    """An operation of our own that, like an Elemwise, gives each entry from the same entries."""
+
+
 def _acts_by_row(variable: Variable) -> Sequence[int]:
     """Which inputs of a variable's node give row i of it from their own row i alone."""
     node = variable.owner
     op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
-    if isinstance(op, Elemwise) or (isinstance(node.op, Blockwise) and node.op.batch_ndim(node)):
+    is_batched = isinstance(node.op, Blockwise) and node.op.batch_ndim(node)
+    if isinstance(op, Elemwise | EntrywiseOp) or is_batched:
         return range(len(node.inputs))
     keeps_first_axis = (
         isinstance(op, Dot | ViewOp)

@@ -3,7 +3,7 @@ import pytest
 
 from pymc_iscl.distributions import normaliser
 from pymc_iscl.inference.objective import Objective
-from pymc_iscl.partition import paths
+from pymc_iscl.partition import paths, row_path
 from tests.helpers import adapted, shift_against_model
 from tests.kernels import KERNELS, heteroscedastic
 
@@ -48,12 +48,15 @@ def test_a_wrong_split_is_caught(monkeypatch):
     assert adapted(kernel.model(kernel.data(60)))[0].normalisers[0].path.name == "general"
 
 
-def test_rows_in_chunks_give_the_exact_posterior(monkeypatch):
+@pytest.mark.parametrize("few_columns", [16, pytest.param(0, marks=pytest.mark.validation)])
+def test_rows_in_chunks_give_the_exact_posterior(few_columns, monkeypatch):
+    """Rows with few parameters are chunked by `across_rows`, and the others by a scan."""
     monkeypatch.setattr(normaliser, "find_split", lambda *_: None)
+    monkeypatch.setattr(normaliser, "FEW_COLUMNS", few_columns)
     monkeypatch.setattr(paths, "CHUNK_ELEMENTS", 1024)
-    calls, in_chunks = [], paths.in_chunks
-    monkeypatch.setattr(paths, "in_chunks", lambda *args: calls.append(1) or in_chunks(*args))
+    monkeypatch.setattr(row_path, "CHUNK_TERMS", 1024)
     kernel = heteroscedastic(150)
-    data = kernel.data(150)
-    assert shift_against_model(kernel.model(data), kernel.model(data, exact=True)) < 0.05
-    assert calls
+    model = kernel.model(kernel.data(150))
+    assert shift_against_model(model, kernel.model(kernel.data(150), exact=True)) < 0.05
+    path = adapted(model)[0].normalisers[0].path
+    assert isinstance(path, row_path.RowPath) if few_columns else path.chunk_rows < 75

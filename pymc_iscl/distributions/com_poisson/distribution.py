@@ -1,0 +1,113 @@
+"""COM-Poisson counts, by rate or by mean."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.scalar import Exp
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.distributions.com_poisson import series
+from pymc_iscl.distributions.com_poisson.mean import LogRate
+from pymc_iscl.distributions.observed import convert_observed
+from pymc_iscl.distributions.unnormalized import UnnormalizedRV, random_variable
+from pymc_iscl.energy import Energy, Signature
+from pymc_iscl.energy.trace import as_parameter
+from pymc_iscl.errors import NotIntegrableError
+from pymc_iscl.graphs import evaluate, is_data
+from pymc_iscl.supports import Counts
+from pymc_iscl.term import Term
+
+_COUNTS = Counts()
+
+
+def _log_phi(x: TensorVariable, log_rate: TensorVariable, nu: TensorVariable) -> TensorVariable:
+    return x * log_rate - nu * pt.gammaln(x + 1)
+
+
+class COMPoissonTerm(Term):
+    """Its parameters are log(lam) and nu."""
+
+    def exact_draws(self, params: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+        log_rate, nu = (np.array(param, dtype=float) for param in params)
+        draws = series.draw(log_rate, np.where(nu >= 0, nu, np.nan), rng)
+        for i in np.flatnonzero(np.isnan(draws))[:1]:
+            raise NotIntegrableError(
+                f"COMPoisson cannot be drawn at log(lam) = {log_rate[i]:.4g}, nu = {nu[i]:.4g}. It "
+                "needs lam > 0, nu >= 0, and counts, which are near lam ** (1 / nu), below "
+                f"{series.LARGEST / 2:.0e}. Use priors that keep nu away from 0, or give the mean "
+                "as mu= in place of lam=."
+            )
+        return draws
+
+
+def _checked(name: str, value: Any, allows_zero: bool = False) -> TensorVariable:
+    tensor = as_parameter(value).astype("float64")
+    if is_data(tensor):
+        values = evaluate(tensor)
+        valid = (values >= 0 if allows_zero else values > 0) & (values < np.inf)
+        if not valid.all():
+            raise ValueError(
+                f"COMPoisson needs a finite {name} {'>=' if allows_zero else '>'} 0, but got "
+                f"{values[~valid][0]}. For a linear predictor, pass pm.math.exp(predictor)."
+            )
+    return tensor
+
+
+def _log(value: TensorVariable) -> TensorVariable:
+    """log(value), undoing a log link before it can overflow."""
+    is_link = value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), Exp)
+    return value.owner.inputs[0].astype("float64") if is_link else pt.log(value)
+
+
+class COMPoisson(pm.Distribution):
+    """Conway-Maxwell-Poisson counts: P(y) is proportional to lam^y / y!^nu.
+
+    Parameters
+    ----------
+    name : str
+    lam : tensor_like, optional
+        The rate, positive. Counts lie near ``lam ** (1 / nu)``.
+    nu : tensor_like
+        1 gives the Poisson distribution, more gives less variance and less gives more. 0 gives
+        the geometric distribution, and needs ``lam < 1``.
+    mu : tensor_like, optional
+        The exact mean, positive, in place of ``lam``.
+    **kwargs
+        As for any PyMC distribution: ``observed``, ``dims``, ``shape`` and so on. The parameters
+        broadcast against each other and against the observations.
+    """
+
+    rv_type = UnnormalizedRV
+    rv_op = staticmethod(random_variable)
+
+    def __new__(
+        cls, name: str, *params: Any, observed: Any = None, **kwargs: Any
+    ) -> TensorVariable:
+        if observed is not None:
+            observed, kwargs["typical"] = convert_observed(name, observed, _COUNTS)
+        return super().__new__(cls, name, *params, observed=observed, **kwargs)
+
+    @classmethod
+    def dist(
+        cls,
+        lam: Any = None,
+        nu: Any = None,
+        *,
+        mu: Any = None,
+        typical: np.ndarray = _COUNTS.interior_point,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        """The distribution outside a model. ``typical`` is a count at which samplers start."""
+        if (lam is None) == (mu is None) or nu is None:
+            raise TypeError("COMPoisson takes nu=, and one of lam= (the rate) and mu= (the mean).")
+        nu = _checked("nu", nu, allows_zero=True)
+        if mu is None:
+            log_rate = _log(_checked("lam", lam))
+        else:
+            log_rate = LogRate()(_log(_checked("mu", mu)), nu)[0]
+        energy = Energy(_log_phi, [log_rate, nu], Signature((0, 0), 0), (), _COUNTS.argument_dtype)
+        term = COMPoissonTerm(energy, _COUNTS, None, typical)
+        return super().dist([log_rate, nu], term=term, **kwargs)

@@ -1,0 +1,76 @@
+"""The log rate at which the distribution has a given mean, as a graph operation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType
+from pytensor.graph import Apply, Variable
+from pytensor.graph.replace import _vectorize_node
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.distributions.com_poisson.series import solve_log_rate
+from pymc_iscl.distributions.rows import EntrywiseOp
+from pymc_iscl.partition.across_rows import across_rows
+
+_STEP = 1e-4
+
+
+def _solver(jit: Callable[[Any], Any]) -> Callable[..., Any]:
+    at_rows = across_rows(solve_log_rate, 3, jit=jit)
+
+    @jit
+    def log_rate(log_mean: Any, nu: Any) -> Any:
+        shape, size = log_mean.shape, log_mean.size
+        columns = np.vstack((log_mean.ravel(), nu.ravel()))
+        result = np.empty((3, 0))
+        if size:
+            result = at_rows(columns, np.zeros(size, np.int64), size, ())
+        return result[0].reshape(shape), result[1].reshape(shape), result[2].reshape(shape)
+
+    return log_rate
+
+
+class LogRate(EntrywiseOp):
+    """Takes the log mean and nu. Gives the log rate, and its slopes in each."""
+
+    __props__ = ()
+
+    def make_node(self, log_mean: TensorVariable, nu: TensorVariable) -> Apply:
+        inputs = pt.broadcast_arrays(log_mean, nu)
+        return Apply(self, inputs, [inputs[0].type() for _ in range(3)])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0], outputs[1][0], outputs[2][0] = _solver(lambda function: function)(*inputs)
+
+    def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
+        return shapes[:1] * 3
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        log_mean, nu = inputs
+        steps = [(_STEP, 0.0), (0.0, _STEP * nu)]
+
+        def slope(output: int, wrt: int) -> TensorVariable:
+            if output == 0:
+                return outputs[1 + wrt]
+            # Second derivatives are central differences of the exact first ones.
+            ahead, behind = (
+                self(log_mean + sign * steps[wrt][0], nu + sign * steps[wrt][1]) for sign in (1, -1)
+            )
+            return (ahead[output] - behind[output]) / (2 * steps[wrt][wrt])
+
+        used = [i for i, c in enumerate(cotangents) if not isinstance(c.type, DisconnectedType)]
+        return [sum(cotangents[i] * slope(i, wrt) for i in used) for wrt in range(2)]
+
+
+@_vectorize_node.register(LogRate)
+def _vectorize(op: LogRate, node: Apply, *inputs: TensorVariable) -> list[Variable]:
+    return op.make_node(*inputs).outputs
+
+
+@register_funcify_and_cache_key(LogRate)
+def _for_numba(op: LogRate, node: Apply, **_: Any) -> tuple[Callable[..., Any], str]:
+    # The key is all that PyTensor's disk cache knows of this code: change them together.
+    return _solver(numba_njit), "iscl-log-rate-1"
