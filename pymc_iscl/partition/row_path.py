@@ -1,6 +1,7 @@
 """The general path for many rows that have few parameters each."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -19,13 +20,13 @@ class RowPath(GeneralPath):
     ) -> None:
         super().__init__(energy, careful)
         self.cores, self.interpolates = cores, interpolates
-        self._edges = np.cumsum([0, *map(prod, cores)]).tolist()
+        self._edges: list[int] = np.cumsum([0, *map(prod, cores)]).tolist()
 
     @property
     def variant(self) -> tuple:
         return self.name, self.careful, "across rows", self.interpolates
 
-    def _unpack[T: (np.ndarray, TensorVariable)](self, columns: T) -> list[T]:
+    def _unpack(self, columns: Any) -> list[Any]:
         """Parameters (B, *core) from columns (K, B)."""
         spans = zip(self._edges, self._edges[1:], self.cores, strict=False)
         return [

@@ -40,7 +40,7 @@ def test_cost_follows_the_number_of_varying_columns(n_varying, most, rng):
 
 
 @pytest.mark.parametrize(
-    "rough", [np.abs, np.sign, np.log, lambda u: np.where(u > 1.999, np.inf, u)]
+    "rough", [np.abs, np.sign, np.log, lambda u: np.where(u > 1.99, np.inf, u)]
 )
 def test_a_rough_function_is_evaluated_at_every_row(rough, rng):
     with np.errstate(all="ignore"):
