@@ -1,25 +1,50 @@
 """Bayesian inference in PyMC for models whose normalising constant is unknown."""
 
-from pymc_iscl import errors, supports
+from pymc_iscl import errors, estimators, supports
+from pymc_iscl.distributions import ergm
+from pymc_iscl.distributions.ergm import ERGM
+from pymc_iscl.distributions.fields.potts import Potts
+from pymc_iscl.distributions.strauss import Strauss
 from pymc_iscl.distributions.unnormalized import Unnormalized
 from pymc_iscl.errors import ISCLError
+from pymc_iscl.estimators.expression import cost
+from pymc_iscl.inference.compare import compare_estimates
 from pymc_iscl.inference.diagnose import diagnose, summary
 from pymc_iscl.inference.estimate import Estimate
+from pymc_iscl.inference.explore import evaluate_grid, high_probability_region, laplace
 from pymc_iscl.inference.fit import fit
 from pymc_iscl.inference.prepare import prepare
 from pymc_iscl.inference.sample import sample
 from pymc_iscl.partition.general import log_partition
+from pymc_iscl.partition.moving import MovingProposal
+from pymc_iscl.partition.optimal import OptimalProposal, optimal_pool
 from pymc_iscl.partition.pool import Pool
+from pymc_iscl.plots import plot_estimates, plot_grid
 
 __all__ = [
+    "ERGM",
     "Estimate",
     "ISCLError",
+    "MovingProposal",
+    "OptimalProposal",
     "Pool",
+    "Potts",
+    "Strauss",
     "Unnormalized",
+    "compare_estimates",
+    "cost",
     "diagnose",
+    "ergm",
     "errors",
+    "estimators",
+    "evaluate_grid",
     "fit",
+    "high_probability_region",
+    "laplace",
     "log_partition",
+    "optimal_pool",
+    "plot_estimates",
+    "plot_grid",
     "prepare",
     "sample",
     "summary",

@@ -1,9 +1,14 @@
 """The result of a point estimator."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+
+if TYPE_CHECKING:
+    from pymc_iscl.inference.surface import Surface
 
 
 def element_labels(values: dict[str, np.ndarray]) -> list[str]:
@@ -25,17 +30,24 @@ class Estimate:
     params : dict of ndarray
         The estimates, each with the shape of its variable.
     stderr : dict of ndarray
-        Their standard errors.
+        Their standard errors, ``mcse_z`` included.
     mcse_z : dict of ndarray
-        The standard error that the pools add.
+        The part of the standard error that is due to pools and simulation.
     cov : DataFrame, (P, P)
         The covariance of all the entries of ``params``, in order.
     log_z : float or ndarray or dict
         log Zhat at the estimate, with the batch shape of the term's parameters; a dictionary
-        by term if the model has several.
+        by term if the model has several. NaN for a method that avoids Z. For a pool from Markov
+        chains it takes more simulation, which runs when it is first read.
     converged : bool
         Whether the estimate is a regular interior optimum. If not, ``message`` says why.
     message : str
+    biased : bool
+        Whether the method is not consistent. If so, ``message`` says how it errs.
+    ess : float
+        The effective size of a fixed pool at the estimate; NaN if there is none.
+    log_z_stderr : float
+        The standard error of CL's estimate of log Z at the true parameters; otherwise NaN.
     """
 
     method: str
@@ -43,9 +55,21 @@ class Estimate:
     stderr: dict[str, np.ndarray]
     mcse_z: dict[str, np.ndarray]
     cov: pd.DataFrame
-    log_z: float | np.ndarray | dict[str, float | np.ndarray]
+    # By term: log Zhat, or a function that gives it where that is costly.
+    normalisers: dict[str, Any]
     converged: bool
     message: str = ""
+    biased: bool = False
+    ess: float = np.nan
+    log_z_stderr: float = np.nan
+    # What was optimised, for `evaluate_grid` and `laplace`. A pickle leaves it out.
+    surface: "Surface | None" = None
+
+    @cached_property
+    def log_z(self) -> Any:
+        values = {name: z() if callable(z) else z for name, z in self.normalisers.items()}
+        values = {name: float(z) if np.ndim(z) == 0 else z for name, z in values.items()}
+        return next(iter(values.values())) if len(values) == 1 else values
 
     def summary(self) -> pd.DataFrame:
         """A row for each entry of ``params``: ``estimate``, ``stderr`` and ``mcse_z``."""
@@ -54,6 +78,10 @@ class Estimate:
             {key: np.concatenate([np.ravel(v) for v in c.values()]) for key, c in columns.items()},
             index=self.cov.index,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        known = {name: np.nan if callable(z) else z for name, z in self.normalisers.items()}
+        return vars(self) | {"surface": None, "normalisers": known}
 
     def __repr__(self) -> str:
         status = "converged" if self.converged else "NOT converged"

@@ -1,28 +1,128 @@
 """Point estimates."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pymc as pm
 
+from pymc_iscl.errors import UnsupportedError
+from pymc_iscl.estimators.base import CostMethod, Method
+from pymc_iscl.estimators.contrastive import Contrastive
+from pymc_iscl.estimators.observations import Observations
+from pymc_iscl.estimators.registry import METHODS, with_options
+from pymc_iscl.inference.cost_fit import fit_cost
 from pymc_iscl.inference.estimate import Estimate
+from pymc_iscl.inference.iterated import with_optimal_pools
 from pymc_iscl.inference.likelihood_fit import fit_likelihood
 from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.problem import Problem
+from pymc_iscl.inference.report import check_estimable, with_function
 from pymc_iscl.inference.session import activity, generator
+from pymc_iscl.inference.surface import adaptive_partitions
+
+
+def is_adaptive(method: Method) -> bool:
+    """Whether a method is the model's own likelihood, which applies to every model."""
+    return isinstance(method, Contrastive) and method.is_adaptive
+
+
+def obstacle(method: Method, problem: Problem, observations: list[Observations]) -> str:
+    """Why a method does not apply to a model; empty if it does."""
+    if is_adaptive(method):
+        return ""
+    is_alone = len(observations) == 1 and not problem.others
+    if not problem.obstacle and not is_alone and not isinstance(method, CostMethod):
+        return "it needs the likelihood to be a single unnormalised term"
+    if len(observations) > 1 and getattr(method, "log_z", None):
+        return "one log_z cannot serve several terms"
+    return problem.obstacle or next(filter(None, map(method.obstacle, observations)), "")
+
+
+def applicable(problem: Problem, observations: list[Observations]) -> list[Method]:
+    return [method for method in METHODS if not obstacle(method, problem, observations)]
+
+
+def check_applies(method: Method, problem: Problem, observations: list[Observations]) -> None:
+    if reason := obstacle(method, problem, observations):
+        names = ", ".join(each.name for each in applicable(problem, observations))
+        raise UnsupportedError(
+            f"{method.name} does not apply to this model: {reason}. These methods do: {names}."
+        )
+
+
+def estimate_by(
+    method: Method, model: pm.Model, priors: bool, rng: np.random.Generator, partial: bool = False
+) -> Estimate:
+    """With ``partial``, variables that the likelihood does not use are left at their start."""
+    priors = priors or method.name == "MAP"
+    if is_adaptive(method):
+        objective = Objective(model, "MAP" if priors else "likelihood", rng)
+        estimate = fit_likelihood(objective, method.name, rng)
+        partitions = adaptive_partitions(objective, int(rng.integers(2**30)))
+        return with_function(estimate, objective, partitions)
+    problem = Problem.of(model)
+    observations = problem.observations()
+    check_applies(method, problem, observations)
+    check_estimable(problem.variables, problem.free(priors), ~problem.used(priors) & partial)
+    if isinstance(method, Contrastive):
+        method = with_optimal_pools(problem, method, observations, priors, rng)
+    assert isinstance(method, CostMethod)
+    return fit_cost(problem, method, observations, priors, rng)
 
 
 def fit(
-    method: Any = "GA",
+    method: str | Method = "GA",
     *,
+    reference: Any = None,
+    auxiliary: Any = None,
+    noise_ratio: float | None = None,
+    log_z: Callable[..., Any] | None = None,
+    priors: bool = False,
     model: pm.Model | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Estimate:
-    """A point estimate."""
+    """A point estimate, which keeps to the supports of the priors but otherwise ignores them.
+
+    Parameters
+    ----------
+    method : str or Method
+        A name in any letter case, or an object from `pymc_iscl.estimators` with its options.
+        ``"GA"`` is maximum likelihood with an estimated Z. ``"MAP"`` adds the priors and, like
+        ``pm.find_MAP``, no Jacobian.
+    reference : Pool or OptimalProposal, optional
+        The points that a contrastive cost tells from the data, and from which the recycled forms
+        estimate Z. By default they are drawn from a density fitted to the data; GA and MAP use a
+        pool that adapts to the model.
+    auxiliary : Pool, MovingProposal or OptimalProposal, optional
+        The points from which GA-S, IS-CL-j and IS-Mix-j estimate Z.
+    noise_ratio : float, default 10
+        The size of an automatic ``reference`` or ``auxiliary``, per observation.
+    log_z : callable, optional
+        The exact ``log_z(*params)`` in PyTensor, in place of any estimate.
+    priors : bool
+        Whether to add minus the log prior density to the cost.
+    model : Model, optional
+    random_seed : int or Generator, optional
+    progressbar : bool
+
+    Returns
+    -------
+    Estimate
+        Not ``converged`` if the minimum is at a bound or at infinity.
+
+    Raises
+    ------
+    ISCLError
+        If the method does not apply, with a list of those that do; or if the data do not
+        identify a variable.
+    """
     model, rng = pm.modelcontext(model), generator(random_seed)
-    name = str(method).upper()
-    if name not in ("GA", "MAP"):
-        raise ValueError(f"Unknown method {method!r}. The methods are GA and MAP.")
-    with activity(f"Fitting {name}", progressbar):
-        return fit_likelihood(
-            Objective(model, "MAP" if name == "MAP" else "likelihood", rng), name, rng
-        )
+    chosen = with_options(
+        method, reference=reference, auxiliary=auxiliary, noise_ratio=noise_ratio, log_z=log_z
+    )
+    if is_adaptive(chosen) and getattr(chosen, "auxiliary", None) is not None:
+        raise ValueError(f"{chosen.name} estimates Z from reference=. For auxiliary=, use GA-S.")
+    with activity(f"Fitting {chosen.name}", progressbar):
+        return estimate_by(chosen, model, priors, rng)

@@ -152,3 +152,22 @@ def is_regular(function: ValueAndGradient, optimum: Optimum) -> bool:
         return False
     shares = falls(function, optimum)
     return bool(np.all((shares > 0.2) & (shares < 5)))
+
+
+def curvature(function: ValueAndGradient, optimum: Optimum, step: float) -> np.ndarray:
+    """Minus the Hessian (n, n) along the columns of the root, from the exact gradient."""
+    point, root = optimum.point, optimum.root
+    changes = [function(point - step * d)[1] - function(point + step * d)[1] for d in root.T]
+    matrix = np.array(changes) @ root / (2 * step)
+    return (matrix + matrix.T) / 2
+
+
+def polish(function: ValueAndGradient, optimum: Optimum, step: float) -> Optimum:
+    """A regular maximum and its root, to full precision."""
+    point, root = optimum.point, optimum.root
+    for _ in range(2):
+        point = point + root @ (root.T @ function(point)[1])
+    values, vectors = np.linalg.eigh(curvature(function, Optimum(point, root, True), step))
+    if not values[0] > 0 or not function(point)[0] > function(optimum.point)[0] - 1e-6:
+        return optimum  # A kink or a cliff lies close by.
+    return Optimum(point, root @ vectors / np.sqrt(values), True)

@@ -1,6 +1,7 @@
 """Turn an optimum on the unconstrained scale into an `Estimate`, or say what is wrong with it."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from pymc_iscl.inference.optimise import (
     falls,
     is_regular,
 )
+from pymc_iscl.inference.problem import model_digest
+from pymc_iscl.inference.surface import Surface
 from pymc_iscl.inference.variables import Variables
 
 _log = logging.getLogger("pymc.iscl")
@@ -23,10 +26,10 @@ _log = logging.getLogger("pymc.iscl")
 _USE_MAP = 'Use fit("MAP"), which includes the priors, or fix or remove it.'
 
 
-def check_estimable(variables: Variables, free: np.ndarray) -> None:
-    """Raise unless an optimiser can estimate every variable, imputed values aside."""
+def check_estimable(variables: Variables, free: np.ndarray, excused: Any = False) -> None:
+    """Raise unless an optimiser can estimate every entry, imputed and ``excused`` ones aside."""
     for index, rv in enumerate(variables.rvs):
-        if is_imputed(rv) or free[variables.owner == index].all():
+        if is_imputed(rv) or (free | excused)[variables.owner == index].all():
             continue
         if not rv.dtype.startswith("float"):
             raise UnsupportedError(
@@ -97,7 +100,10 @@ def as_estimate(
     log_z: dict[str, Any],
     problem: str,
 ) -> Estimate:
-    """``covariance`` and its part ``monte_carlo`` are in the coordinates of ``optimum.root``."""
+    """``covariance`` and its part ``monte_carlo`` are in the coordinates of ``optimum.root``.
+
+    Each entry of ``log_z`` is a value, or a function that gives it on demand.
+    """
     n_entries = len(variables.initial)
     point, root = optimum.point[:n_entries], optimum.root[:n_entries]
     moves = np.abs(root).sum(1) > 0
@@ -128,14 +134,29 @@ def as_estimate(
     if problem:
         _log.warning(f"{method}: {problem}")
     labels = element_labels(params)
-    log_z = {name: float(value) if np.ndim(value) == 0 else value for name, value in log_z.items()}
     return Estimate(
         method=method,
         params=params,
         stderr=errors(covariance),
         mcse_z=errors(monte_carlo),
         cov=pd.DataFrame(jacobian @ covariance @ jacobian.T, labels, labels),
-        log_z=next(iter(log_z.values())) if len(log_z) == 1 else log_z,
+        normalisers=log_z,
         converged=not problem,
         message=problem,
+        surface=Surface(variables, optimum, covariance, model_digest(variables.model)),
     )
+
+
+def with_function(estimate: Estimate, function: ValueAndGradient, partitions: Any) -> Estimate:
+    """The estimate, with what it maximised."""
+    assert estimate.surface is not None
+    surface = replace(estimate.surface, function=function, partitions=partitions)
+    return replace(estimate, surface=surface)
+
+
+def with_bias(estimate: Estimate, bias: str) -> Estimate:
+    """The estimate, saying so if its method is not consistent."""
+    if not bias:
+        return estimate
+    note = f"{estimate.method} is biased, however many observations there are: {bias}."
+    return replace(estimate, biased=True, message=f"{estimate.message} {note}".strip())

@@ -2,16 +2,50 @@
 
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 
+from pymc_iscl.estimators.registry import with_options
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE, adapt
 from pymc_iscl.inference.estimate import Estimate
-from pymc_iscl.inference.fit import fit
+from pymc_iscl.inference.fit import fit, is_adaptive
+from pymc_iscl.inference.generalised import sample_generalised
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.run import run_until_accurate
 from pymc_iscl.inference.session import activity, check_tolerance, generator, restored_on_failure
+
+
+def _check_start(start: Estimate, model: pm.Model) -> None:
+    shapes = {rv.name: rv.type.shape for rv in model.free_RVs}
+    for name, value in start.params.items():
+        fits = name in shapes and len(shapes[name]) == value.ndim
+        if not fits or any(
+            n not in (None, m) for n, m in zip(shapes[name], value.shape, strict=True)
+        ):
+            raise ValueError(
+                f"start has a variable {name} of shape {value.shape}, and the model has none. Pass "
+                "an estimate from this model, or the name of a method."
+            )
+
+
+def _sample_exactly(
+    model: pm.Model,
+    start: Estimate | None,
+    tolerance: float | None,
+    rng: np.random.Generator,
+    kwargs: dict[str, Any],
+) -> tuple[xr.DataTree, dict[str, np.ndarray]]:
+    """The draws, and where they started."""
+    with restored_on_failure(model):
+        with activity("Fitting pools", kwargs["progressbar"] and not kwargs.get("quiet")):
+            objective = Objective(model, "posterior", rng)
+            variables = objective.variables
+            given = variables.natural(variables.initial) | start.params if start else None
+            adaptation = adapt(objective, tolerance, rng, variables.flat(given) if given else None)
+        point = given or variables.natural(adaptation.optimum.point)
+        return run_until_accurate(objective, adaptation, point, tolerance, rng, kwargs), point
 
 
 def sample(
@@ -20,6 +54,9 @@ def sample(
     method: Any = "GA",
     start: Any = "MAP",
     tolerance: float | None = DEFAULT_TOLERANCE,
+    reference: Any = None,
+    auxiliary: Any = None,
+    noise_ratio: float | None = None,
     model: pm.Model | None = None,
     random_seed: Any = None,
     progressbar: Any = True,
@@ -31,14 +68,18 @@ def sample(
     ----------
     draws : int
         Draws per chain.
-    method : str
-        The cost that acts as the log-likelihood.
+    method : str or Method
+        The cost that acts as the log-likelihood. Any but GA on its adaptive pools gives a
+        generalised posterior: the cost is calibrated to the standard errors of `fit`, its pools
+        are never refined, and the chains start at its minimum unless ``start`` names another.
     start : str or Estimate
         Where the chains start: the name of a method of `fit`, or its result. ``"MAP"`` is the
         posterior mode on the sampler's unconstrained scale, which is never on a bound.
     tolerance : float or None
         The error that Zhat may add to a posterior mean or sd, in posterior sds. With None,
         the error is reported and never raises.
+    reference, auxiliary, noise_ratio : optional
+        As for `fit`.
     model : Model, optional
     random_seed : int or Generator, optional
     progressbar : bool or str
@@ -57,30 +98,27 @@ def sample(
     """
     model, rng = pm.modelcontext(model), generator(random_seed)
     check_tolerance(tolerance)
-    if str(method).upper() != "GA":
-        raise ValueError(f"sample takes only method='GA'; got {method!r}.")
+    chosen = with_options(method, reference=reference, auxiliary=auxiliary, noise_ratio=noise_ratio)
+    if chosen.name == "MAP":
+        raise ValueError('MAP is an estimate, not a cost. Use method="GA", with start="MAP".')
     if not kwargs.pop("return_inferencedata", True):
         raise ValueError("iscl.sample always returns a DataTree: leave out return_inferencedata.")
     kwargs |= {"draws": draws, "progressbar": progressbar}
     progressbar = progressbar and not kwargs.get("quiet")
-    with restored_on_failure(model):
-        if not isinstance(start, Estimate) and str(start).upper() != "MAP":
-            start = fit(start, model=model, random_seed=rng, progressbar=progressbar)
-        with activity("Fitting pools", progressbar):
-            objective = Objective(model, "posterior", rng)
-            variables = objective.variables
-            given = (
-                variables.natural(variables.initial) | start.params
-                if isinstance(start, Estimate)
-                else None
-            )
-            adaptation = adapt(objective, tolerance, rng, variables.flat(given) if given else None)
-        point = given or variables.natural(adaptation.optimum.point)
-        idata = run_until_accurate(objective, adaptation, point, tolerance, rng, kwargs)
+    if isinstance(start, Estimate):
+        _check_start(start, model)
+    elif str(start).upper() == "MAP":
+        start = None
+    else:
+        start = fit(start, model=model, random_seed=rng, progressbar=progressbar)
+    if is_adaptive(chosen):
+        idata, point = _sample_exactly(model, start, tolerance, rng, kwargs)
+        label = start.method if start else "MAP"
+    else:
+        idata, point, label = sample_generalised(chosen, model, start, rng, kwargs)
 
     posterior = idata["posterior"].to_dataset()
     first = posterior[list(point)].isel(chain=0, draw=0, drop=True)
-    label = start.method if isinstance(start, Estimate) else "MAP"
     first = first.copy(data=point)
     first.attrs = {"method": label}
     idata["iscl/start"] = first

@@ -6,11 +6,25 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.pytensorf import replace_vars_in_graphs
+from pymc.initial_point import make_initial_point_expression
+from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, replace_vars_in_graphs, reseed_rngs
 from pytensor.graph import Variable
 from pytensor.graph.traversal import explicit_graph_inputs
 
 from pymc_iscl.graphs import ArrayFunction
+
+
+def _initial_values(model: pm.Model, seed: int) -> list[np.ndarray]:
+    """``model.initial_point``, without its compilation."""
+    graphs = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies=model.rvs_to_initial_values,
+        return_transformed=True,
+    )
+    graphs = replace_rng_nodes(graphs)
+    reseed_rngs(find_rng_nodes(graphs), seed)
+    return ArrayFunction([], graphs)()
 
 
 class Variables:
@@ -19,8 +33,7 @@ class Variables:
     def __init__(self, model: pm.Model, rng: np.random.Generator) -> None:
         self.model, self.rvs = model, list(model.free_RVs)
         self.inputs = [model.rvs_to_values[rv] for rv in self.rvs]
-        initial = model.initial_point(random_seed=int(rng.integers(2**30)))
-        values = [np.asarray(initial[var.name]) for var in self.inputs]
+        values = _initial_values(model, int(rng.integers(2**30)))
         self._shapes = [value.shape for value in values]
         sizes = [value.size for value in values]
         self._slices = [slice(end - n, end) for end, n in zip(np.cumsum(sizes), sizes, strict=True)]
@@ -56,16 +69,15 @@ class Variables:
         values = self._to_natural(point)
         return {rv.name: value.copy() for rv, value in zip(self.rvs, values, strict=True)}
 
+    def unconstrained(self, rv: Variable) -> Variable:
+        """The graph of a variable's value, in terms of the random variables."""
+        transform = self.model.rvs_to_transforms[rv]
+        return rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+
     @cached_property
     def _to_flat(self) -> ArrayFunction:
         natural = {rv: rv.type() for rv in self.rvs}
-        outputs = []
-        for rv, value in natural.items():
-            transform = self.model.rvs_to_transforms[rv]
-            outputs.append(
-                value if transform is None else transform.forward(value, *rv.owner.inputs)
-            )
-        outputs = replace_vars_in_graphs(outputs, natural)
+        outputs = replace_vars_in_graphs([self.unconstrained(rv) for rv in self.rvs], natural)
         return ArrayFunction(list(natural.values()), outputs, simplify=False)
 
     def flat(self, natural: Mapping[str, Any]) -> np.ndarray:

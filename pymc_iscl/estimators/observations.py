@@ -1,0 +1,205 @@
+"""A term's observations, and formulas of them that are built once and run on any arrays."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.energy import Split, find_split
+from pymc_iscl.energy.trace import batched
+from pymc_iscl.graphs import ArrayFunction
+from pymc_iscl.supports import Discrete
+from pymc_iscl.term import Term
+
+# A term's parameters: each is (1, *core) if all observations share it, and otherwise (N, *core).
+type Params = Sequence[np.ndarray]
+type Tensors = Sequence[TensorVariable]
+type Tables = Mapping[str, Any]
+
+
+def by_row(term: Term, value: TensorVariable, params: Tensors) -> list[TensorVariable]:
+    """Parameters that broadcast against a batch of events, as `Params`."""
+    ndims = term.energy.signature.param_ndims
+    pairs = [(value, len(term.value_support.shape)), *zip(params, ndims, strict=True)]
+    batch = pt.broadcast_shape(*(tensor[(..., *[0] * ndim)] for tensor, ndim in pairs))
+    rows = []
+    for (param, ndim), like in zip(pairs[1:], term.energy.params, strict=True):
+        n_batch = param.ndim - ndim
+        if all(param.type.broadcastable[:n_batch]):
+            rows.append(param.squeeze(tuple(range(n_batch)))[None])
+        else:
+            core = tuple(param.shape)[n_batch:]
+            flat = pt.broadcast_to(param, (*batch, *core)).reshape((-1, *core))
+            rows.append(pt.specify_shape(flat, (None, *like.type.shape)))
+    return rows
+
+
+def take(params: Tensors, index: TensorVariable) -> list[TensorVariable]:
+    """The parameters of some of the observations."""
+    return [param if param.type.broadcastable[0] else param[index] for param in params]
+
+
+def log_phi(term: Term, x: TensorVariable, params: Tensors) -> TensorVariable:
+    """log phi (n, ...) at events (n, ..., *event), with a row of parameters for each of the n."""
+    event = term.support.shape
+    inner = x.ndim - len(event) - 1
+    x = pt.specify_shape(x, (None,) * (inner + 1) + event) if event else x
+    return term.energy(x, [pt.expand_dims(param, tuple(range(1, inner + 1))) for param in params])
+
+
+def tally(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct event first appears, and how often it does."""
+    flat = np.ascontiguousarray(events.reshape(len(events), -1))
+    keys = flat.view(np.dtype((np.void, flat.strides[0]))).ravel()
+    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    return first, counts.astype(float)
+
+
+class Formula:
+    """``build(params, tables)`` as NumPy functions. It gives a scalar, then any other outputs."""
+
+    def __init__(
+        self, build: Callable[..., Tensors], params: Tensors, varying: Sequence[bool], like: Tables
+    ) -> None:
+        self.build, self._params = build, params
+        self._varying = [param for param, varies in zip(params, varying, strict=True) if varies]
+        self._tables = {
+            name: pt.tensor(dtype=np.asarray(table).dtype.name, shape=(None,) * np.ndim(table))
+            for name, table in like.items()
+        }
+        self._outputs = build(params, self._tables)
+
+    def _function(self, outputs: Tensors) -> Callable[[Params, Tables], list[np.ndarray]]:
+        function = ArrayFunction([*self._tables.values(), *self._params], outputs)
+        return lambda params, tables: function(*(tables[name] for name in self._tables), *params)
+
+    @cached_property
+    def value_and_gradients(self) -> Callable[[Params, Tables], list[np.ndarray]]:
+        """The scalar, and its gradient in each parameter that varies."""
+        value = self._outputs[0]
+        gradients = pt.grad(value, self._varying, disconnected_inputs="ignore")
+        return self._function([value, *gradients])
+
+    @cached_property
+    def others(self) -> Callable[[Params, Tables], list[np.ndarray]]:
+        return self._function(self._outputs[1:])
+
+    def graph(self, params: Tensors, tables: Tables) -> TensorVariable:
+        constants = {name: pt.constant(np.asarray(table)) for name, table in tables.items()}
+        return self.build(params, constants)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The N observations of one term.
+
+    Attributes
+    ----------
+    values : ndarray, (N, *event)
+    row_of : ndarray, (N,)
+        Equal for observations whose parameters are always equal.
+    shared, varying : tuple of bool
+        For each parameter, whether all observations share it, and whether it is estimated.
+    example : list of ndarray or None
+        Some value of the parameters, without which the energy is not split.
+    built : dict
+        Whatever was built for the term. It outlives the values.
+    simulated : list, optional
+        The events of a family, where they are not the ones that the values stand for.
+    """
+
+    name: str
+    term: Term
+    values: np.ndarray
+    row_of: np.ndarray
+    shared: tuple[bool, ...]
+    varying: tuple[bool, ...]
+    example: Params | None
+    built: dict[Hashable, Any] = field(default_factory=dict)
+    simulated: list[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def are_alike(self) -> bool:
+        """Whether one density serves every observation."""
+        return all(self.shared)
+
+    @property
+    def split(self) -> Split | None:
+        """The exponential-family form of the energy, if it shows one."""
+        if self.example is None:
+            return None
+        example = [param[0] for param in self.example]
+        key = ("split", *(value.shape for value in example))
+        return self.once(key, lambda: find_split(self.term.energy, example))
+
+    @property
+    def is_log_linear(self) -> bool:
+        return self.term.family is not None or self.split is not None
+
+    @property
+    def events(self) -> list[Any]:
+        """The observations in the form that the term's simulator takes."""
+        return self.simulated or self.term.events(self.values)
+
+    @property
+    def has_free_sites(self) -> bool:
+        """Whether an event is an array whose entries each take any of a few values."""
+        support, family = self.term.value_support, self.term.family
+        if not isinstance(support, Discrete):
+            return False
+        if family is None:
+            return True
+        # A family may leave some entries unused, or tie them as an adjacency matrix does.
+        values = np.random.default_rng(0).integers(support.n_values, size=(8, *support.shape))
+        values = support.labels[values] if hasattr(support, "labels") else values
+        if not support.contains(values).all():
+            return False
+        states = family.start(family.to_events(values))
+        return np.array_equal(family.to_values(family.events(states)), values)
+
+    def with_events(self, events: Sequence[Any]) -> "Observations":
+        """Other observations of the same rows."""
+        family, dtype = self.term.family, self.values.dtype
+        values = family.to_values(events) if family else np.asarray(events)
+        return replace(self, values=values.astype(dtype), simulated=list(events))
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The observations that stand for all the others, and for how many."""
+        if self.are_alike and self.term.value_support.dtype == "int64":
+            return tally(self.values)
+        return np.arange(len(self)), np.ones(len(self))
+
+    def placeholders(self) -> list[TensorVariable]:
+        pairs = zip(self.term.energy.params, self.shared, strict=True)
+        return [batched(param, 1 if shared else None) for param, shared in pairs]
+
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self.built:
+            self.built[key] = make()
+        return self.built[key]
+
+    def formula(
+        self, build: Callable[..., Tensors], like: Tables, *options: Hashable, n_extra: int = 0
+    ) -> Formula:
+        """``build(term, params, tables, *options)``, for tables of the kinds in ``like``.
+
+        ``n_extra`` free scalars follow the term's own parameters.
+        """
+        kinds = tuple((name, np.asarray(t).dtype, np.ndim(t)) for name, t in like.items())
+        term = self.term
+        return self.once(
+            (build, options, kinds),
+            lambda: Formula(
+                lambda params, tables: build(term, params, tables, *options),
+                [*self.placeholders(), *(pt.dscalar() for _ in range(n_extra))],
+                self.varying + (True,) * n_extra,
+                like,
+            ),
+        )

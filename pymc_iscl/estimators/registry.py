@@ -1,0 +1,34 @@
+"""Every method, by name."""
+
+from dataclasses import replace
+from typing import Any
+
+from pymc_iscl.estimators.base import Method
+from pymc_iscl.estimators.contrastive import VARIANTS, Contrastive
+
+METHODS: tuple[Method, ...] = (*map(Contrastive, VARIANTS),)
+
+_BY_NAME = {method.name.lower(): method for method in METHODS} | {"nce": Contrastive("CL")}
+
+
+def resolve(method: Any) -> Method:
+    """The method of a name, in any letter case, or the object itself."""
+    if isinstance(method, Method):
+        return method
+    if not isinstance(method, str):
+        raise TypeError(
+            f"A method is a name, or an object such as iscl.estimators.KSD(); got {method!r}."
+        )
+    if method.lower() not in _BY_NAME:
+        names = ", ".join(each.name for each in METHODS)
+        raise ValueError(f"Unknown method {method!r}. The methods are {names}.")
+    return _BY_NAME[method.lower()]
+
+
+def with_options(method: Any, **options: Any) -> Method:
+    """A method from its name or object, with those of the family's options that are not None."""
+    method = resolve(method)
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and not isinstance(method, Contrastive):
+        raise ValueError(f"{method.name} avoids Z, so it takes no {', '.join(given)}.")
+    return replace(method, **given) if isinstance(method, Contrastive) else method

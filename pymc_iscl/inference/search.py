@@ -1,0 +1,106 @@
+"""Find the lowest minimum of a method's cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_iscl.errors import EnergyError
+from pymc_iscl.estimators.base import Anchor, Cost, CostMethod
+from pymc_iscl.estimators.observations import Observations
+from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.inference.problem import Problem
+from pymc_iscl.inference.surface import Criterion
+
+_START_TRIES = 30
+_CANDIDATES, _CLIMBS = 24, 3
+# A start lies in the basin of a known minimum if the cost falls all the way to it.
+_STOPS = (0.2, 0.45, 0.7, 0.9)
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """A criterion and its maximum. ``builders`` give the same costs for other observations."""
+
+    criterion: Criterion
+    optimum: Optimum
+    builders: list[Callable[[Observations], Cost]]
+
+
+def finite_start(criterion: Criterion, start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    for attempt in range(_START_TRIES):
+        point = start + min(attempt, 1 + attempt / 10) * rng.uniform(-1, 1, len(start))
+        point = np.where(criterion.free, point, start)
+        value, gradient = criterion(point)
+        if np.isfinite(value) and np.isfinite(gradient).all():
+            return point
+    raise EnergyError(
+        "The cost or its gradient is not finite at or near the model's initial point. log_phi "
+        "must be finite at every observation, and a number or -inf on the rest of the support. "
+        "Check it and the priors' supports, or give better initval= values."
+    )
+
+
+def _height(criterion: Criterion, point: np.ndarray) -> float:
+    value, gradient = criterion(point)
+    return value if np.isfinite(value) and np.isfinite(gradient).all() else -np.inf
+
+
+def _leads_to(criterion: Criterion, start: np.ndarray, height: float, optimum: Optimum) -> bool:
+    way = (_height(criterion, start + share * (optimum.point - start)) for share in _STOPS)
+    return bool(np.all(np.diff([height, *way]) >= 0))
+
+
+def _restarted(criterion: Criterion, first: Optimum, rng: np.random.Generator) -> Optimum:
+    """The best of an optimum and those that lie beyond a ridge from it."""
+    free, initial = criterion.free, criterion.extended(criterion.problem.variables.initial)
+    reach = np.resize([3.0, 10.0, 30.0], (_CANDIDATES // 2, 1))
+    near = first.point + (reach * rng.standard_normal((len(reach), free.sum()))) @ first.root.T
+    far = initial + free * rng.uniform(-3, 3, (_CANDIDATES // 2, len(free)))
+    starts = [*near, *far]
+    heights = np.array([_height(criterion, start) for start in starts])
+    optima = [first]
+    for i in np.argsort(-heights)[: min(_CANDIDATES // 3, np.isfinite(heights).sum())]:
+        known = any(_leads_to(criterion, starts[i], heights[i], each) for each in optima)
+        if not known and len(optima) <= _CLIMBS:
+            optima.append(maximise(criterion, starts[i], free))
+
+    def merit(optimum: Optimum) -> tuple[bool, float]:
+        margin = 1e-6 * (optimum is first)
+        return not criterion.doubt(optimum.point), _height(criterion, optimum.point) + margin
+
+    return max(optima, key=merit)
+
+
+def search(
+    problem: Problem,
+    method: CostMethod,
+    observations: list[Observations],
+    priors: bool,
+    rng: np.random.Generator,
+    is_pilot: bool = False,
+) -> Found:
+    start, pilot = problem.variables.initial, method.pilot
+    anchors: list[Anchor | None] = [None] * len(observations)
+    if pilot and not any(map(pilot.obstacle, observations)):
+        first = search(problem, pilot, observations, priors, rng, is_pilot=True)
+        anchors = list(first.criterion.anchors(first.optimum))
+        start = first.optimum.point if first.optimum.converged else start
+    pairs = zip(observations, anchors, strict=True)
+    builders = [method.costs(each, anchor, rng) for each, anchor in pairs]
+    costs = [build(each) for build, each in zip(builders, observations, strict=True)]
+    criterion = Criterion(problem, costs, priors)
+    start = finite_start(criterion, criterion.extended(start), rng)
+    optimum = maximise(criterion, start, criterion.free)
+    is_convex = method.is_convex and all(each.is_log_linear for each in observations)
+    if not (optimum.converged and (is_convex or (is_pilot and not criterion.doubt(optimum.point)))):
+        optimum = _restarted(criterion, optimum, rng)
+    return Found(criterion, optimum, builders)
+
+
+def rescaled(found: Found, factor: float) -> Found:
+    """The same search, with the costs multiplied by a factor."""
+    criterion = replace(found.criterion, scale=found.criterion.scale * factor)
+    root = found.optimum.root / np.sqrt(factor)
+    optimum = maximise(criterion, found.optimum.point, criterion.free, root)
+    return Found(criterion, optimum, found.builders)

@@ -1,0 +1,198 @@
+"""Densities fitted to the observations, which can be both drawn from and evaluated.
+
+They never see phi, so a factor c(theta) cannot change them. Each has few parameters, because a
+density that follows the observations too closely biases a contrastive estimate.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import stats
+from scipy.cluster.vq import kmeans, vq
+from scipy.special import logsumexp, stdtr
+
+from pymc_iscl.partition.pool import Pool
+from pymc_iscl.supports import ContinuousSupport, Counts, Discrete, Permutations, Support
+
+# The share of a wide component, which bounds the weights where the observations are silent.
+_DEFENSIVE = 0.1
+_MAX_CLUSTERS, _ROWS_PER_PARAMETER, _MAX_ROWS = 8, 25, 4096
+_DEGREES = 10
+
+
+class Reference(ABC):
+    """A normalised density on a support."""
+
+    @abstractmethod
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent events, (size, *event)."""
+
+    @abstractmethod
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """(n,) at events (n, *event)."""
+
+    def pool(self, size: int, rng: np.random.Generator) -> Pool:
+        return Pool(self.draw(size, rng), log_q=self.log_density)
+
+
+def _clusters(
+    rows: np.ndarray, n_parameters: int, rng: np.random.Generator
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Groups of rows that each suffice to fit a component, and the shares of those and one more."""
+    count = min(_MAX_CLUSTERS, len(rows) // (_ROWS_PER_PARAMETER * n_parameters))
+    groups = [rows]
+    if count > 1:
+        scaled = (rows - rows.mean(0)) / np.where(rows.std(0) > 0, rows.std(0), 1)
+        labels = vq(scaled, kmeans(scaled, count, iter=1, rng=rng)[0])[0]
+        groups = [rows[labels == label] for label in np.unique(labels)]
+        groups = [group for group in groups if len(group) > 5 * n_parameters]
+    sizes = np.array([len(group) for group in groups])
+    return groups, np.r_[(1 - _DEFENSIVE) * sizes / sizes.sum(), _DEFENSIVE]
+
+
+def _spread(rows: np.ndarray) -> np.ndarray:
+    """A scale for each column that wild values do not inflate, and ties do not erase."""
+    spread = stats.iqr(rows, axis=0, scale="normal")
+    return np.where(spread > 0, spread, np.where(rows.std(0) > 0, rows.std(0), 1.0))
+
+
+class _OnChart(Reference):
+    """A mixture of Student-t densities in a continuous support's chart."""
+
+    def __init__(self, support: ContinuousSupport, data: np.ndarray, rng: np.random.Generator):
+        self.support, n = support, support.dimension
+        u = support.to_chart(data)
+        u = u[np.isfinite(u).all(1)]
+        if len(u) < 2:
+            raise ValueError("The observations lie on the boundary, so no reference fits them.")
+        self.centre, self.scale = np.median(u, axis=0), _spread(u)
+        z = np.clip((u - self.centre) / self.scale, -10, 10)
+        groups, self.shares = _clusters(z, n * (n + 3) // 2, rng)
+
+        def component(rows: np.ndarray, widening: float, degrees: int) -> stats.rv_continuous:
+            cov = np.atleast_2d(np.cov(rows.T))
+            shape = cov + np.diag(np.diag(cov) * n / len(rows) + 1e-6)
+            return stats.multivariate_t(rows.mean(0), widening * shape, df=degrees)
+
+        # A cluster is cut off where it meets the next, so it is narrower than its share of phi.
+        widening = 1 + (len(groups) > 1) / n
+        self.components = [component(group, widening, _DEGREES) for group in groups]
+        self.components.append(component(z, 2.0, 1))
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        pairs = zip(self.components, rng.multinomial(size, self.shares), strict=True)
+        z = np.vstack([c.rvs(n, random_state=rng).reshape(n, c.dim) for c, n in pairs if n])
+        x = self.support.from_chart(self.centre + self.scale * rng.permutation(z))[0]
+        # Past the reach of floating point, a draw is kept as one at which phi is zero.
+        with np.errstate(all="ignore"):
+            lost = ~((self.support.headroom(x) > 0) & np.isfinite(self._inside(x)))
+        x[lost] = self._nowhere
+        return x
+
+    @property
+    def _nowhere(self) -> float:
+        return -1e150 if np.isfinite(getattr(self.support, "lower", 0.0)).any() else 1e150
+
+    @np.errstate(all="ignore")
+    def _inside(self, x: np.ndarray) -> np.ndarray:
+        u = self.support.to_chart(x)
+        finite = np.isfinite(u).all(1)
+        z = np.where(finite[:, None], (u - self.centre) / self.scale, 0.0)
+        parts = np.array([np.atleast_1d(component.logpdf(z)) for component in self.components])
+        log_q = logsumexp(parts.T + np.log(self.shares), axis=1) - np.log(self.scale).sum()
+        return np.where(finite, log_q - self.support.from_chart(u)[1], np.nan)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        log_q = self._inside(x)
+        # The boundary has no mass, so any finite value there leaves q a density.
+        return np.where(np.isfinite(log_q), log_q, -np.log(self.scale).sum())
+
+
+class _Rounded(Reference):
+    """A mixture of Student-t densities, rounded. A draw outside the range counts as phi = 0."""
+
+    def __init__(self, data: np.ndarray, rng: np.random.Generator) -> None:
+        rows = data[:, None].astype(float)
+        groups, self.shares = _clusters(rows, 2, rng)
+        self.centres = np.array([*(group.mean() for group in groups), np.median(rows)])
+        self.scales = np.array([*(group.std() for group in groups), 2 * _spread(rows)[0]]) + 0.3
+        self.degrees = np.r_[np.full(len(groups), _DEGREES), 1]
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        own = rng.choice(len(self.shares), size, p=self.shares)
+        return np.rint(self.centres[own] + self.scales[own] * rng.standard_t(self.degrees[own]))
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        values, index = np.unique(x, return_inverse=True)
+        # In the lower tail the distribution function keeps its digits.
+        z = -np.abs(values[:, None] - self.centres) / self.scales
+        upper, lower = (stdtr(self.degrees, z + side / self.scales) for side in (0.5, -0.5))
+        return np.log((upper - lower) @ self.shares)[index]
+
+
+def _frequencies(rows: np.ndarray, n_values: int) -> np.ndarray:
+    """Smoothed shares (sites, values)."""
+    counts = 1 + (rows[..., None] == np.arange(n_values)).sum(0)
+    return counts / counts.sum(1, keepdims=True)
+
+
+def _choose(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A column for each row of unnormalised probabilities."""
+    cumulative = probabilities.cumsum(1)
+    return (cumulative <= rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
+
+
+class _LatentClasses(Reference):
+    """A mixture of densities under which the sites are independent."""
+
+    def __init__(self, support: Discrete, data: np.ndarray, rng: np.random.Generator) -> None:
+        self.shape, rows = support.shape, data.reshape(len(data), -1).astype(float)
+        groups, self.shares = _clusters(rows, max(1, rows.shape[1] // 4), rng)
+        tables = [_frequencies(group, support.n_values) for group in groups]
+        flattened = (_frequencies(rows, support.n_values) + 1 / support.n_values) / 2
+        self.tables = np.stack([*tables, flattened], axis=1)
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        own = rng.choice(len(self.shares), size, p=self.shares)
+        sites = [_choose(table[own], rng) for table in self.tables]
+        return np.stack(sites, axis=1).reshape(size, *self.shape)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        sites = zip(np.log(self.tables), x.reshape(len(x), -1).T.astype(int), strict=True)
+        parts = sum(table.T[values] for table, values in sites)
+        return logsumexp(parts + np.log(self.shares), axis=1)
+
+
+class _Sequential(Reference):
+    """Fills each position with an unused item, in proportion to how often it was seen there."""
+
+    def __init__(self, data: np.ndarray) -> None:
+        self.table = _frequencies(data, data.shape[1])
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        unused, items = np.ones((size, len(self.table))), []
+        for shares in self.table:
+            items.append(_choose(shares * unused, rng))
+            unused[np.arange(size), items[-1]] = 0
+        return np.stack(items, axis=1)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        rests = (shares[x[:, position:].astype(int)] for position, shares in enumerate(self.table))
+        return np.sum([np.log(rest[:, 0] / rest.sum(1)) for rest in rests], axis=0)
+
+
+def can_fit_reference(support: Support) -> bool:
+    return isinstance(support, ContinuousSupport | Counts | Discrete | Permutations)
+
+
+def fit_reference(support: Support, data: np.ndarray, rng: np.random.Generator) -> Reference:
+    """A density that resembles the observations (N, *event), and is positive on the support."""
+    data = data[rng.permutation(len(data))[:_MAX_ROWS]]
+    match support:
+        case ContinuousSupport():
+            return _OnChart(support, data, rng)
+        case Discrete():
+            return _LatentClasses(support, data, rng)
+        case Permutations():
+            return _Sequential(data)
+    return _Rounded(data, rng)
