@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
+import scipy  # Its stats module, which is slow to import, loads on first use.
 from scipy.optimize import minimize
 from scipy.special import gammaln, ndtri
-from scipy.stats import qmc, special_ortho_group
 
 # stretch(Z_MAX) is about 1e100, the end of every support.
 Z_MAX = 6.13
@@ -33,7 +33,7 @@ def log_stretch_slope(v: np.ndarray) -> np.ndarray:
 
 def sobol(size: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
     """Scrambled Sobol points in the open unit cube; ``size`` is a power of two."""
-    return qmc.Sobol(dimension, rng=rng).random(size) + 2.0**-31
+    return scipy.stats.qmc.Sobol(dimension, rng=rng).random(size) + 2.0**-31
 
 
 def far_points(size: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
@@ -103,7 +103,11 @@ class Johnson:
 
 @cache
 def _rotation(dimension: int) -> np.ndarray:
-    return special_ortho_group.rvs(dimension, random_state=8) if dimension > 1 else np.eye(1)
+    return (
+        scipy.stats.special_ortho_group.rvs(dimension, random_state=8)
+        if dimension > 1
+        else np.eye(1)
+    )
 
 
 def lattice(box: np.ndarray, spacing: float, rng: np.random.Generator) -> np.ndarray:

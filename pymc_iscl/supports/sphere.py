@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+import scipy  # Its stats module, which is slow to import, loads on first use.
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
-from scipy.stats import special_ortho_group
 
 from pymc_iscl.supports.base import ContinuousSupport, whole_number
 from pymc_iscl.supports.interval import Interval
@@ -38,7 +38,7 @@ class Sphere(ContinuousSupport):
         self.dimension = dim - 1
         self._angles = Interval(0, [np.pi] * (dim - 2) + [2 * np.pi])
         # A generic frame keeps the chart's poles and seam off the axes, where users put modes.
-        self._frame = special_ortho_group.rvs(dim, random_state=1)
+        self._frame = scipy.stats.special_ortho_group.rvs(dim, random_state=1)
 
     def __repr__(self) -> str:
         return f"Sphere({self.shape[0]}): vectors of length 1"
