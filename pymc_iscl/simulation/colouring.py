@@ -3,16 +3,20 @@
 log phi = sum over edges of coupling * (the ends agree) + sum over sites of field[site, colour].
 """
 
-import numba
 import numpy as np
+from numba import njit
 
-from pymc_iscl.simulation.uniforms import stream_starts, uniform
+from pymc_iscl.simulation.generator import below, inlined, streams, uniform
 
 MAX_COLOURS = 256
 
 
 class Graph:
-    """``n_sites`` sites, joined by ``edges`` (E, 2), each given once."""
+    """``n_sites`` sites, joined by ``edges`` (E, 2), each given once.
+
+    Its methods take ``coupling`` (C, E or 1) and ``field`` (C, n_sites or 1, n_colours) for C
+    chains. A field of -inf rules a colour out.
+    """
 
     def __init__(self, n_sites: int, edges: np.ndarray) -> None:
         self.n_sites, self.edges = n_sites, np.ascontiguousarray(edges, dtype=np.uint32)
@@ -37,8 +41,8 @@ class Graph:
     ) -> np.ndarray:
         """The colours (C, n_records, n_sites) of chains that start at ``colours`` (C, n_sites).
 
-        ``coupling`` is (C, E or 1), and ``field`` (C, n_sites or 1, n_colours). A field of -inf
-        rules a colour out. A sweep is a Gibbs pass and a cluster move.
+        A sweep is a Gibbs pass and a cluster move. The step from one record to the next is
+        reversible, so it can serve as a Metropolis proposal.
         """
         trace = np.empty((len(colours), n_records, self.n_sites), dtype=np.uint8)
         _advance(
@@ -50,13 +54,20 @@ class Graph:
             np.array(coupling, dtype=float, order="C"),
             np.array(field, dtype=float, order="C"),
             spacing,
-            stream_starts(rng, len(colours)),
+            streams(int(rng.integers(2**62)), len(colours)),
             trace,
         )
         return trace
 
+    def log_phi(self, colours: np.ndarray, coupling: np.ndarray, field: np.ndarray) -> np.ndarray:
+        """log phi (C,) of ``colours`` (C, n_sites)."""
+        agree = colours[:, self.edges[:, 0]] == colours[:, self.edges[:, 1]]
+        return (coupling * agree).sum(1) + np.take_along_axis(field, colours[..., None], 2).sum(
+            (1, 2)
+        )
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+
+@inlined
 def _gibbs(
     colours: np.ndarray,
     offsets: np.ndarray,
@@ -64,22 +75,25 @@ def _gibbs(
     pull: np.ndarray,
     field: np.ndarray,
     scores: np.ndarray,
-    counter: int,
+    backward: bool,
+    stream: np.ndarray,
 ) -> None:
     n_colours = len(scores)
     by_edge, by_site = np.uint32(len(pull) > 1), np.uint32(len(field) > 1)
-    for site in range(len(colours)):
-        row, u = np.uint32(site) * by_site, uniform(counter + site)
+    for turn in range(len(colours)):
+        site = np.uint32(len(colours) - 1 - turn if backward else turn)
+        row, u = site * by_site, uniform(stream)
+        around = range(offsets[site], offsets[site + np.uint32(1)])
         if n_colours == 2:
             # The logarithm does not wait for the site before, as an exponential of the sum would.
-            against = field[row, 0] - field[row, 1] + np.log(u / (1 - u))
-            for k in range(offsets[site], offsets[site + 1]):
+            against = field[row, 0] - field[row, 1]
+            for k in around:
                 against += pull[k * by_edge] * (1 - 2 * np.int32(colours[neighbours[k]]))
-            colours[site] = against < 0
+            colours[site] = against < np.log((1 - u) / u)
             continue
         for colour in range(n_colours):
             scores[colour] = field[row, colour]
-        for k in range(offsets[site], offsets[site + 1]):
+        for k in around:
             scores[colours[neighbours[k]]] += pull[k * by_edge]
         best, total, chosen = scores[0], 0.0, 0
         for colour in range(1, n_colours):
@@ -92,7 +106,7 @@ def _gibbs(
         colours[site] = chosen
 
 
-@numba.njit(inline="always")
+@inlined
 def _join(parent: np.ndarray, left: np.uint32, right: np.uint32) -> None:
     first, second = parent[parent[left]], parent[parent[right]]
     while (parent[first] != first) | (parent[second] != second):
@@ -101,7 +115,17 @@ def _join(parent: np.ndarray, left: np.uint32, right: np.uint32) -> None:
     parent[max(first, second)] = parent[left] = parent[right] = min(first, second)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@inlined
+def _pair_colours(partner: np.ndarray, order: np.ndarray, stream: np.ndarray) -> None:
+    for i in range(len(order)):
+        j = below(stream, i + 1)
+        order[i] = order[j]
+        order[j] = partner[i] = i
+    for i in range(1, len(order), 2):
+        partner[order[i]], partner[order[i - 1]] = order[i - 1], order[i]
+
+
+@inlined
 def _swap_clusters(
     colours: np.ndarray,
     edges: np.ndarray,
@@ -111,7 +135,7 @@ def _swap_clusters(
     parent: np.ndarray,
     gain: np.ndarray,
     held: np.ndarray,
-    counter: int,
+    stream: np.ndarray,
 ) -> None:
     """A Swendsen-Wang move within each pair of colours, which serves couplings of both signs.
 
@@ -126,34 +150,21 @@ def _swap_clusters(
         chance, left, right = bond[np.uint32(edge) * by_edge], edges[edge, 0], edges[edge, 1]
         wanted = colours[left] if chance > 0 else partner[colours[left]]
         held[n_held] = edge
-        n_held += np.uint32((colours[right] == wanted) & (uniform(counter + edge) < abs(chance)))
+        n_held += np.uint32((colours[right] == wanted) & (uniform(stream) < abs(chance)))
     for edge in held[:n_held]:
         _join(parent, edges[edge, 0], edges[edge, 1])
-    counter += len(edges)
     # A parent precedes its children, so one pass in order finds every root.
     for site in range(len(colours)):
         parent[site] = root = parent[parent[site]]
         row, colour = np.uint32(site) * by_site, colours[site]
         gain[root] += field[row, partner[colour]] - field[row, colour]
     for site in range(len(colours)):
-        if gain[site] == 0:
-            gain[site] = uniform(counter + site) < 0.5
-        else:
-            gain[site] = uniform(counter + site) * (1 + np.exp(-gain[site])) < 1
+        odds = 1.0 if gain[site] == 0 else np.exp(-gain[site])
+        gain[site] = uniform(stream) * (1 + odds) < 1
         colours[site] ^= (partner[colours[site]] ^ colours[site]) * np.uint8(gain[parent[site]])
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _pair_colours(partner: np.ndarray, order: np.ndarray, counter: int) -> None:
-    for i in range(len(order)):
-        j = int(uniform(counter + i) * (i + 1))
-        order[i] = order[j]
-        order[j] = partner[i] = i
-    for i in range(1, len(order), 2):
-        partner[order[i]], partner[order[i - 1]] = order[i - 1], order[i]
-
-
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def _advance(
     states: np.ndarray,
     edges: np.ndarray,
@@ -163,7 +174,7 @@ def _advance(
     couplings: np.ndarray,
     fields: np.ndarray,
     spacing: int,
-    counters: np.ndarray,
+    chain_streams: np.ndarray,
     trace: np.ndarray,
 ) -> None:
     n_sites, n_colours, shared = states.shape[1], fields.shape[2], couplings.shape[1] == 1
@@ -173,17 +184,18 @@ def _advance(
     held = np.empty(len(edges), np.uint32)
     for chain in range(len(states)):
         colours, coupling, field = states[chain], couplings[chain], fields[chain]
-        counter = counters[chain]
+        stream = chain_streams[chain]
         for edge in range(len(bond)):
             bond[edge] = np.copysign(np.expm1(-abs(coupling[edge])), coupling[edge])
         for k in range(len(pull)):
             pull[k] = coupling[0 if shared else edge_of_neighbour[k]]
         for record in range(trace.shape[1]):
-            for _ in range(spacing):
-                _gibbs(colours, offsets, neighbours, pull, field, scores, counter)
-                _pair_colours(partner, order, counter + n_sites)
-                counter += n_sites + n_colours
-                _swap_clusters(colours, edges, bond, field, partner, parent, gain, held, counter)
-                counter += n_sites + len(edges)
+            backward = uniform(stream) < 0.5
+            for move in range(2 * spacing):
+                if move % 2 == backward:
+                    _gibbs(colours, offsets, neighbours, pull, field, scores, backward, stream)
+                else:
+                    _pair_colours(partner, order, stream)
+                    _swap_clusters(colours, edges, bond, field, partner, parent, gain, held, stream)
             for site in range(n_sites):
                 trace[chain, record, site] = colours[site]

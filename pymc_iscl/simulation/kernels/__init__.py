@@ -1,0 +1,1 @@
+"""Markov chains for any energy, vectorised across chains."""
