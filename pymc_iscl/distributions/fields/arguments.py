@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.observed import as_floats
 from pymc_iscl.energy.trace import as_parameter
-from pymc_iscl.graphs import evaluate, is_data
+from pymc_iscl.graphs import ArrayFunction, evaluate, is_data
 
 
 def read_values(name: str, observed: Any) -> np.ndarray | None:
@@ -50,6 +50,13 @@ def known_shape(shape: Any) -> tuple[int, ...] | None:
     return tuple(int(n) for part in lengths for n in evaluate(pt.as_tensor(part)).ravel())
 
 
+def current_shape(tensor: TensorVariable) -> tuple[int, ...]:
+    """The shape under the model's present data and coords."""
+    if None not in tensor.type.shape:
+        return tensor.type.shape
+    return tuple(ArrayFunction([], [tensor.shape])()[0].tolist())
+
+
 def as_float_tensor(value: Any, core_ndim: int = 0) -> TensorVariable:
     """A parameter whose last ``core_ndim`` lengths are static, as they are not under ``dims``."""
     symbolic = isinstance(value, list | tuple) and any(isinstance(v, Variable) for v in value)
@@ -58,8 +65,7 @@ def as_float_tensor(value: Any, core_ndim: int = 0) -> TensorVariable:
     batch_ndim = tensor.ndim - core_ndim
     if None not in tensor.type.shape[batch_ndim:]:
         return tensor
-    lengths = tensor.shape.eval(mode="FAST_COMPILE")[batch_ndim:].tolist()
-    return pt.specify_shape(tensor, [None] * batch_ndim + lengths)
+    return pt.specify_shape(tensor, (None,) * batch_ndim + current_shape(tensor)[batch_ndim:])
 
 
 def side_by_side(*parts: TensorVariable) -> TensorVariable:

@@ -1,0 +1,171 @@
+"""The Ising model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pytensor.graph import Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.distributions.family import FamilyDistribution
+from pymc_iscl.distributions.fields.arguments import (
+    as_float_tensor,
+    current_shape,
+    known_shape,
+    read_values,
+    refuse_values,
+    side_by_side,
+    with_gaps,
+)
+from pymc_iscl.distributions.fields.graphs import as_edges
+from pymc_iscl.distributions.fields.ising_family import IsingFamily
+from pymc_iscl.graphs import evaluate
+from pymc_iscl.simulation.colouring import Graph
+
+_MAX_DENSE_ITEMS = 5_000
+
+
+def _as_values(values: Any) -> tuple[int, int]:
+    pair = np.asarray(values)
+    if pair.shape != (2,) or pair.dtype.kind not in "biuf" or any(pair % 1) or pair[0] == pair[1]:
+        raise ValueError(
+            f"values must be two different whole numbers, as in (-1, 1); got {values}."
+        )
+    return int(pair.min()), int(pair.max())
+
+
+def _column_names(observed: Any) -> list[Any] | None:
+    if isinstance(observed, xr.DataArray) and observed.dims[-1] in observed.coords:
+        return observed[observed.dims[-1]].values.tolist()
+    return observed.columns.tolist() if isinstance(observed, pd.DataFrame) else None
+
+
+def _count_items(h: TensorVariable, j: TensorVariable) -> int:
+    """The number of items of a dense model, from its parameters alone."""
+    n_fields, n_pairs = h.type.shape[-1], j.type.shape[-1]
+    if n_fields == n_pairs == 1:
+        raise ValueError("Ising needs the number of items: pass observed, shape, dims or edges.")
+    is_square = current_shape(j)[-2:] == (n_pairs, n_pairs)
+    return (
+        n_fields
+        if n_fields > 1
+        else n_pairs
+        if is_square
+        else round(0.5 + (0.25 + 2 * n_pairs) ** 0.5)
+    )
+
+
+def _refuse_asymmetry(matrix: TensorVariable) -> None:
+    # A draw from the prior shows the form of a random matrix. A flat prior has no draws.
+    with suppress(NotImplementedError):
+        value = evaluate(matrix)
+        if np.tril(value, -1).any() and not np.allclose(value, value.mT, equal_nan=True):
+            raise ValueError(
+                "J is a matrix, but is not symmetric. Pass (J + J.T) / 2, or better a vector with "
+                "one entry for each pair, in the order of np.triu_indices(d, 1)."
+            )
+
+
+def _per_edge(j: TensorVariable, size: int, edges: np.ndarray) -> TensorVariable:
+    """J as (..., E), or (..., 1) if the edges share it."""
+    # The number of rows may change with the data, so it is looked at but not fixed.
+    if j.ndim > 1 and current_shape(j)[-2:] == (size, size):
+        _refuse_asymmetry(j)
+        return j[..., edges.min(1), edges.max(1)]
+    if j.type.shape[-1] not in (1, len(edges)):
+        raise ValueError(
+            f"J has shape {j.type.shape}, but {size} items with {len(edges)} pairs need a scalar, "
+            f"a vector of {len(edges)} or a symmetric {size} x {size} matrix. For one value in "
+            "each row, pass J[:, None]."
+        )
+    return j
+
+
+class Ising(FamilyDistribution):
+    """Vectors of d binary items that interact in pairs.
+
+    log phi = sum of h_i x_i + sum over pairs i < j of J_ij x_i x_j.
+
+    Parameters
+    ----------
+    name : str
+    h : tensor_like
+        A scalar, or (..., d). Leading axes vary by row; (..., 1) is one value for each row.
+    J : tensor_like
+        A scalar, a symmetric matrix (..., d, d) whose diagonal is ignored, or (..., E) with one
+        entry for each pair: in the order of ``edges``, or else of ``np.triu_indices(d, 1)``.
+    values : pair of int
+        The two values of an item, such as ``(0, 1)`` or ``(-1, 1)``.
+    edges : array_like, sparse matrix or networkx graph, optional
+        The pairs that interact, (E, 2), by position or by column name; or an adjacency matrix.
+        By default all pairs do.
+    **kwargs
+        As for any PyMC distribution: ``observed`` (..., d), ``dims``, ``shape`` and so on.
+    """
+
+    rv_op = FamilyDistribution.rv_op
+
+    def __new__(
+        cls, name: str, h: Any, J: Any, values: Sequence[int] = (0, 1), *args: Any, **kwargs: Any
+    ) -> TensorVariable:
+        observed, pair = kwargs.get("observed"), _as_values(values)
+        if (data := read_values(name, observed)) is not None:
+            seen = np.unique(data[~np.isnan(data)])
+            remedy = f"Items must be {pair[0]} or {pair[1]}: recode the data"
+            if len(seen) == 2 and not any(seen % 1):
+                remedy += f", or pass values={_as_values(seen)}"
+            refuse_values(name, data, pair, f"{remedy}.")
+            kwargs |= {
+                "typical": np.nan_to_num(data, nan=pair[0]),
+                "items": _column_names(observed),
+            }
+            if not isinstance(observed, Variable):
+                kwargs["observed"] = with_gaps(data)
+        return super().__new__(cls, name, h, J, values, *args, **kwargs)
+
+    @classmethod
+    def dist(  # type: ignore[override]
+        cls,
+        h: Any,
+        J: Any,
+        values: Sequence[int] = (0, 1),
+        edges: Any = None,
+        *,
+        items: Sequence[Any] | None = None,
+        typical: np.ndarray | None = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        """The distribution outside a model. ``items`` names the d items."""
+        h, j = as_float_tensor(h, 1), as_float_tensor(J, 1)
+        shape = known_shape(kwargs.get("shape")) if typical is None else typical.shape
+        size = shape[-1] if shape else h.type.shape[-1] if h.type.shape[-1] > 1 else None
+        if edges is not None:
+            pairs, size = as_edges(edges, size, items)
+        elif (size := size or _count_items(h, j)) > _MAX_DENSE_ITEMS:
+            raise ValueError(
+                f"Ising joins all pairs of at most {_MAX_DENSE_ITEMS:,} items, got {size:,}. Pass "
+                "edges=, and check that the items lie along the last axis."
+            )
+        else:
+            pairs = np.column_stack(np.triu_indices(size, 1))
+        if not len(pairs):
+            raise ValueError(
+                f"Ising needs at least one pair of items, but got {size} item(s) and no edge. The "
+                "items lie along the last axis; independent ones are a pm.Bernoulli."
+            )
+        if h.type.shape[-1] not in (1, size):
+            raise ValueError(
+                f"h has shape {h.type.shape}, but {size} items need a scalar or a last axis of "
+                f"{size}. For one value in each row, pass h[:, None]."
+            )
+        j = _per_edge(j, size, pairs)
+        shared = h.type.shape[-1] < size, j.type.shape[-1] < len(pairs)
+        family = IsingFamily(Graph(size, pairs), _as_values(values), items or range(size), shared)
+        event = family.support.interior_point
+        if typical is not None:
+            rows = typical.reshape(-1, size).astype(int)
+            event = rows[np.argsort(rows.sum(1))[len(rows) // 2]]
+        return super().dist(side_by_side(h, j), family=family, typical=event, **kwargs)
