@@ -1,9 +1,7 @@
-"""Tools for compiled samplers whose moves draw their random numbers in many functions."""
+"""For compiled samplers: their decorators, and SplitMix64, which is small enough to inline."""
 
 import numpy as np
 from numba import njit
-
-from pymc_iscl.simulation import uniforms
 
 # For a hot loop and its helpers. They allocate nothing, so their arrays need no reference counts.
 # Only a hot loop can be called from Python; its cache holds its helpers too.
@@ -15,14 +13,17 @@ inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 def streams(seed: int, n_chains: int) -> np.ndarray:
     """The state of one stream for each chain: (C, 1)."""
-    return uniforms.stream_starts(seed, n_chains)[:, None]
+    return np.random.default_rng(seed).integers(2**64, size=(n_chains, 1), dtype=np.uint64)
 
 
 @inlined
 def uniform(stream: np.ndarray) -> float:
     """A draw from [0, 1), which advances the stream."""
-    stream[0] += 1
-    return uniforms.uniform(stream[0])
+    stream[0] += np.uint64(0x9E3779B97F4A7C15)
+    z = stream[0]
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
 @inlined

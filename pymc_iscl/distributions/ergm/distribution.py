@@ -1,6 +1,7 @@
 """The exponential random graph model as a PyMC distribution."""
 
 from collections.abc import Sequence
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from pymc_iscl.distributions.ergm.formula import Formula
 from pymc_iscl.distributions.ergm.observed import MISSING, read_networks
 from pymc_iscl.distributions.ergm.statistic import Term
 from pymc_iscl.distributions.family import FamilyDistribution
+from pymc_iscl.errors import UnsupportedError
+
+MAX_ENTRIES_TO_IMPUTE = 500**2
 
 
 class ERGM(FamilyDistribution):
@@ -29,7 +33,8 @@ class ERGM(FamilyDistribution):
         Terms from `pymc_iscl.ergm`, such as ``[edges(), gwesp(0.5), nodematch("Grade")]``.
     observed : networkx graph or array_like (..., n, n), optional
         A graph, whose ties count whatever their attributes; an adjacency matrix of 0 and 1, dense
-        or sparse; or a list of either, on the same nodes.
+        or sparse; or a list of either, on the same nodes. Missing ties are imputed: NaN in a
+        matrix, or edges whose attribute ``na`` is true.
     nodes : DataFrame, dict, networkx graph or int, optional
         Node attributes, with a row for each node. Without ``observed`` it defines the nodes.
     directed : bool, optional
@@ -53,9 +58,12 @@ class ERGM(FamilyDistribution):
     ) -> TensorVariable:
         formula, values = _read(terms, observed, nodes, directed)
         if values is not None:
-            matrices = values.reshape(-1, *values.shape[-2:])
+            matrices = values.reshape(-1, *values.shape[-2:]) == 1
             kwargs["typical"] = formula.nodes.ties(matrices[matrices.sum((1, 2)).argmax()])
-        observed = observed if isinstance(observed, Variable) else values
+            if (values == MISSING).any():
+                observed = _with_gaps(values, observed)
+            elif not isinstance(observed, Variable):
+                observed = values
         return super().__new__(cls, name, theta, formula, observed=observed, **kwargs)
 
     @classmethod
@@ -81,12 +89,19 @@ def _read(
     terms: Sequence[Term], observed: Any, nodes: Any, directed: bool | None
 ) -> tuple[Formula, np.ndarray | None]:
     node_set, values = read_networks(observed, nodes, directed)
-    if values is not None and (values == MISSING).any():
-        raise ValueError(
-            f"The network has missing ties; the first is at "
-            f"{np.argwhere(values == MISSING)[0].tolist()}. Fill them in."
-        )
     return Formula(terms, node_set), values
+
+
+def _with_gaps(values: np.ndarray, source: Any) -> np.ma.MaskedArray:
+    """The matrices in the form from which PyMC imputes the missing ties."""
+    if isinstance(source, Variable):
+        raise ValueError("pm.Data cannot hold missing ties: pass the matrix itself.")
+    if values.size > MAX_ENTRIES_TO_IMPUTE:
+        raise UnsupportedError(
+            f"Missing ties are imputed in networks of up to {isqrt(MAX_ENTRIES_TO_IMPUTE)} nodes, "
+            "since each draw stores the whole matrix. Drop the nodes whose ties are unknown."
+        )
+    return np.ma.MaskedArray(values == 1, values == MISSING, dtype=np.int8)
 
 
 def names(
@@ -101,7 +116,8 @@ def statistics(
 ) -> pd.Series | pd.DataFrame:
     """The statistics of a network (K,), or of several (G, K). The arguments are as for `ERGM`."""
     formula, values = _read(terms, network, nodes, directed)
-    assert values is not None
+    if values is None or (values == MISSING).any():
+        raise ValueError("Statistics need a network without missing ties.")
     table = pd.DataFrame(formula.statistics(values.reshape(-1, *values.shape[-2:])))
     table = table.set_axis(formula.names, axis=1)
     return table.iloc[0].rename(None) if values.ndim == 2 else table

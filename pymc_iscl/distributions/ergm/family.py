@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 from scipy import sparse
 
 from pymc_iscl.distributions.ergm.formula import Formula
+from pymc_iscl.distributions.ergm.impute import redraw_ties
 from pymc_iscl.distributions.ergm.proposal import Blocks, stratify
 from pymc_iscl.distributions.ergm.pseudo import fit_independent, independent_pairs, toggles
 from pymc_iscl.distributions.ergm.sampler import Mix, run_chain
@@ -115,6 +116,14 @@ class NetworkFamily(Family):
             else:
                 records[c] = np.nan
         return ends, records
+
+    def redraw(
+        self, values: np.ndarray, free: np.ndarray, eta: np.ndarray, seed: int
+    ) -> np.ndarray:
+        values = values.copy()
+        for row in zip(values, free, eta, streams(seed, len(values)), strict=True):
+            redraw_ties(self.formula, *row)
+        return values
 
     def base(self, events: Sequence[Any]) -> tuple[np.ndarray, float]:
         eta = fit_independent(self.formula, list(events))

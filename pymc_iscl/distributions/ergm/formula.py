@@ -67,7 +67,7 @@ class Formula:
         n, directed = len(self.nodes), self.nodes.directed
         return empty_graph(n, directed, max_ties, max_degree, addresses, self._values)
 
-    def _graph_for(self, ties: np.ndarray) -> Graph:
+    def graph_for(self, ties: np.ndarray) -> Graph:
         degree = min(int(np.bincount(ties.ravel(), minlength=1).max()), len(self.nodes))
         return self.graph(min(len(ties), self.nodes.n_dyads), degree)
 
@@ -75,18 +75,19 @@ class Formula:
         """The statistics (G, K) of the networks whose ties lie between ``bounds`` (G + 1,)."""
         bounds = np.array([0, len(ties)] if bounds is None else bounds)
         ties = np.ascontiguousarray(ties, np.int32)
-        return measure_each(self._graph_for(ties), self.features, self.tables, ties, bounds)
+        return measure_each(self.graph_for(ties), self.features, self.tables, ties, bounds)
 
     def statistics(self, values: np.ndarray) -> np.ndarray:
         """The statistics (G, K) of adjacency matrices (G, n, n)."""
-        network, *ends = np.nonzero(values)
+        # A flat boolean array is searched many times faster than any other.
+        network, *ends = np.unravel_index(np.flatnonzero(values != 0), values.shape)
         kept = slice(None) if self.nodes.directed else ends[0] < ends[1]
         bounds = np.searchsorted(network[kept], np.arange(len(values) + 1))
         return self.measure(np.column_stack(ends)[kept], bounds)
 
     def changes(self, ties: np.ndarray, dyads: np.ndarray, columns: Any = None) -> np.ndarray:
         """The change statistics (D, K), or some ``columns`` of them, of dyads (D, 2)."""
-        graph, dyads = self._graph_for(ties), np.ascontiguousarray(dyads, np.int32)
+        graph, dyads = self.graph_for(ties), np.ascontiguousarray(dyads, np.int32)
         load(graph, np.ascontiguousarray(ties, np.int32))
         tables = np.ascontiguousarray(
             (self.tables if columns is None else self.tables[:, columns]).T

@@ -141,7 +141,8 @@ def _toggle_end(graph: Graph, row: int, node: int, present: int) -> None:
 
 
 @inlined
-def _toggle(graph: Graph, i: int, j: int, present: int) -> None:
+def toggle(graph: Graph, i: int, j: int, present: int) -> None:
+    """Change a dyad everywhere but in the list of ties."""
     _toggle_end(graph, i, j, present)
     _toggle_end(graph, graph.incoming + j, i, present)
     if len(graph.addresses):
@@ -154,12 +155,12 @@ def _toggle(graph: Graph, i: int, j: int, present: int) -> None:
 def custom_change(graph: Graph, u: int, i: int, j: int, present: int) -> float:
     """The change statistic of user's term number ``u``, which is shown the tie as absent."""
     if present:
-        _toggle(graph, i, j, 1)
+        toggle(graph, i, j, 1)
     arrays = (graph.adjacency, graph.degree, graph.neighbours, graph.values[u])
     sizes = (graph.n, graph.incoming, graph.neighbours.shape[1], np.int64(i), np.int64(j))
     change = call_compiled(graph.addresses[u], arrays, sizes)
     if present:
-        _toggle(graph, i, j, 0)
+        toggle(graph, i, j, 0)
     return change
 
 
@@ -171,7 +172,7 @@ def add(graph: Graph, i: int, j: int) -> bool:
         return False
     for u in range(len(graph.addresses)):
         graph.sums[u] += custom_change(graph, u, i, j, 0)
-    _toggle(graph, i, j, 0)
+    toggle(graph, i, j, 0)
     graph.ties[size, 0], graph.ties[size, 1] = i, j
     graph.size[0] = size + 1
     return True
@@ -181,7 +182,7 @@ def add(graph: Graph, i: int, j: int) -> bool:
 def remove(graph: Graph, index: int) -> None:
     """Remove the tie in row ``index`` of ``graph.ties``."""
     (i, j), last = tie(graph, index), graph.size[0] - 1
-    _toggle(graph, i, j, 1)
+    toggle(graph, i, j, 1)
     for u in range(len(graph.addresses)):
         graph.sums[u] -= custom_change(graph, u, i, j, 0)
     graph.ties[index, 0], graph.ties[index, 1] = graph.ties[last, 0], graph.ties[last, 1]
@@ -193,7 +194,7 @@ def load(graph: Graph, ties: np.ndarray) -> bool:
     """Replace the ties; False if there is no room for them."""
     for index in range(graph.size[0]):
         i, j = tie(graph, index)
-        _toggle(graph, i, j, 1)
+        toggle(graph, i, j, 1)
     graph.size[0] = 0
     graph.sums[:] = 0
     fits = True

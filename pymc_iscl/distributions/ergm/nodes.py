@@ -33,7 +33,8 @@ class Nodes:
         return self.ties(~np.eye(len(self), dtype=bool))
 
     def ties(self, adjacency: np.ndarray) -> np.ndarray:
-        ties = np.argwhere(adjacency).astype(np.int32)
+        flat = np.flatnonzero(adjacency.astype(bool, copy=False))
+        ties = np.column_stack(np.divmod(flat, len(self))).astype(np.int32)
         return ties if self.directed else ties[ties[:, 0] < ties[:, 1]]
 
     def adjacency(self, ties: np.ndarray) -> np.ndarray:

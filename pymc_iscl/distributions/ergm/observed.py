@@ -77,7 +77,14 @@ def _graph_matrix(graph: Any, first: nx.Graph) -> np.ndarray:
             f"The network has {len(loops)} self-loop(s), the first at node {loops[0]!r}. Remove "
             "them: graph.remove_edges_from(list(nx.selfloop_edges(graph)))."
         )
-    return _matrix(nx.to_scipy_sparse_array(graph, weight=None))
+    matrix = _matrix(nx.to_scipy_sparse_array(graph, weight=None))
+    # statnet marks an unknown dyad by an edge whose attribute "na" is true.
+    rows = {label: row for row, label in enumerate(graph)}
+    for i, j in ((rows[i], rows[j]) for i, j, unknown in graph.edges(data="na") if unknown):
+        matrix[i, j] = MISSING
+        if not graph.is_directed():
+            matrix[j, i] = MISSING
+    return matrix
 
 
 def _matrix(network: Any) -> np.ndarray:
