@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -83,6 +82,8 @@ def edgecov(covariate: Any, name: str | None = None, weight: str | None = None) 
     label = "edgecov" if name is None else f"edgecov.{name}"
 
     def expand(nodes: Nodes) -> list[Statistic]:
+        import networkx as nx
+
         labels, matrix = nodes.attributes.index, covariate
         if isinstance(matrix, nx.Graph):
             if set(matrix) != set(labels):

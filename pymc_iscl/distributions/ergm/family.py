@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
@@ -86,7 +85,7 @@ class NetworkFamily(Family):
     def to_events(self, values: np.ndarray) -> list[Any]:
         return [self.nodes.ties(value) for value in values]
 
-    def present(self, event: Any) -> nx.Graph:
+    def present(self, event: Any) -> Any:
         return self.nodes.graph(event)
 
     def start(self, events: Sequence[Any]) -> list[State]:

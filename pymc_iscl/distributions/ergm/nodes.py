@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 MAX_NODES = 20_000
 
@@ -44,7 +46,9 @@ class Nodes:
             matrix[ties[:, 1], ties[:, 0]] = 1
         return matrix
 
-    def graph(self, ties: np.ndarray) -> nx.Graph:
+    def graph(self, ties: np.ndarray) -> "nx.Graph":
+        import networkx as nx
+
         graph = nx.DiGraph() if self.directed else nx.Graph()
         labels = self.attributes.index.tolist()
         columns = {name: column.tolist() for name, column in self.attributes.items()}
@@ -72,6 +76,12 @@ class Nodes:
         return column
 
 
+def is_graph(item: Any) -> bool:
+    import networkx as nx
+
+    return isinstance(item, nx.Graph)
+
+
 def _check_size(n: int) -> None:
     if not 2 <= n <= MAX_NODES:
         raise ValueError(f"A network must have from 2 to {MAX_NODES:,} nodes, but has {n:,}.")
@@ -90,7 +100,7 @@ def _aligned(table: Any, labels: pd.Index) -> Any:
 
 def attribute_table(nodes: Any, labels: pd.Index | None = None) -> pd.DataFrame:
     """The attributes of a graph, a table or a number of nodes, in the order of ``labels``."""
-    if isinstance(nodes, nx.Graph):
+    if is_graph(nodes):
         index = pd.Index(list(nodes), tupleize_cols=False)
         table = pd.DataFrame([data for _, data in nodes.nodes(data=True)], index=index)
     elif isinstance(nodes, Integral):

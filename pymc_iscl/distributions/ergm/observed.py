@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from pytensor.graph import Variable
 from scipy import sparse
 
-from pymc_iscl.distributions.ergm.nodes import Nodes, attribute_table
+from pymc_iscl.distributions.ergm.nodes import Nodes, attribute_table, is_graph
 from pymc_iscl.graphs import evaluate
 
 MISSING = -1
@@ -18,6 +17,7 @@ def read_networks(
     observed: Any, nodes: Any = None, directed: bool | None = None
 ) -> tuple[Nodes, np.ndarray | None]:
     """The nodes, and the adjacency matrices (..., n, n) if there are any, with MISSING for NaN."""
+    is_digraph = is_graph(nodes) and nodes.is_directed()
     if observed is None:
         if nodes is None:
             raise TypeError(
@@ -25,13 +25,13 @@ def read_networks(
                 "attributes, or a networkx graph."
             )
         if directed is None:
-            directed = isinstance(nodes, nx.DiGraph)
+            directed = is_digraph
         return Nodes(attribute_table(nodes), directed), None
 
     is_list = isinstance(observed, list | tuple) and all(map(_is_network, observed))
     networks = list(observed) if is_list and len(observed) else [observed]
     first = networks[0]
-    if isinstance(first, nx.Graph):
+    if is_graph(first):
         table = attribute_table(first)
         Nodes(table, False)  # Refuses a huge graph before its matrix is built.
         matrices = [_graph_matrix(graph, first) for graph in networks]
@@ -48,7 +48,7 @@ def read_networks(
         table = table.assign(**attribute_table(nodes, table.index).rename(columns=str))
     one_way = values != values.swapaxes(-1, -2)
     if directed is None:
-        directed = bool(one_way.any()) or isinstance(nodes, nx.DiGraph)
+        directed = bool(one_way.any()) or is_digraph
     if not directed and one_way.any():
         raise ValueError(
             "The adjacency matrix of an undirected network must be symmetric, but is not at "
@@ -61,12 +61,14 @@ _ONE_EACH = "Give each network an ERGM of its own; they can share their coeffici
 
 
 def _is_network(item: Any) -> bool:
-    return isinstance(item, nx.Graph) or sparse.issparse(item) or np.ndim(item) == 2
+    return is_graph(item) or sparse.issparse(item) or np.ndim(item) == 2
 
 
-def _graph_matrix(graph: Any, first: nx.Graph) -> np.ndarray:
+def _graph_matrix(graph: Any, first: Any) -> np.ndarray:
+    import networkx as nx
+
     if graph is not first and not (
-        isinstance(graph, nx.Graph)
+        is_graph(graph)
         and graph.is_directed() == first.is_directed()
         and attribute_table(graph).equals(attribute_table(first))
     ):
