@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType
-from pytensor.graph import Apply, Variable
+from pytensor.graph import Apply, FunctionGraph, Variable, node_rewriter
 from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
@@ -33,6 +35,9 @@ def _solver(jit: Callable[[Any], Any]) -> Callable[..., Any]:
     return log_rate
 
 
+_solve = _solver(lambda function: function)
+
+
 class LogRate(EntrywiseOp):
     """Takes the log mean and nu. Gives the log rate, and its slopes in each."""
 
@@ -43,7 +48,7 @@ class LogRate(EntrywiseOp):
         return Apply(self, inputs, [inputs[0].type() for _ in range(3)])
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0], outputs[2][0] = _solver(lambda function: function)(*inputs)
+        outputs[0][0], outputs[1][0], outputs[2][0] = _solve(*inputs)
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return shapes[:1] * 3
@@ -74,3 +79,35 @@ def _vectorize(op: LogRate, node: Apply, *inputs: TensorVariable) -> list[Variab
 def _for_numba(op: LogRate, node: Apply, **_: Any) -> tuple[Callable[..., Any], str]:
     # The key is all that PyTensor's disk cache knows of this code: change them together.
     return _solver(numba_njit), "iscl-log-rate-1"
+
+
+def _for_jax(op: LogRate, **_: Any) -> Callable[..., Any]:
+    import jax
+
+    @jax.custom_jvp
+    def log_rate(log_mean: Any, nu: Any) -> Any:
+        types = (jax.ShapeDtypeStruct(nu.shape, nu.dtype),) * 3
+
+        def on_host(*inputs: Any) -> Any:
+            return _solve(*map(np.asarray, inputs))
+
+        return jax.pure_callback(on_host, types, log_mean, nu, vmap_method="broadcast_all")
+
+    @log_rate.defjvp
+    def first_order(inputs: Any, changes: Any) -> Any:
+        outputs = log_rate(*inputs)
+        unknown = np.nan * outputs[0]
+        return outputs, (outputs[1] * changes[0] + outputs[2] * changes[1], unknown, unknown)
+
+    return log_rate
+
+
+@node_rewriter([LogRate])
+def _register_for_jax(fgraph: FunctionGraph, node: Apply) -> None:
+    """Runs only when a graph is compiled for JAX, which is optional and slow to import."""
+    from pytensor.link.jax.dispatch import jax_funcify
+
+    jax_funcify.register(LogRate)(_for_jax)
+
+
+optdb.register("iscl_log_rate_for_jax", in2out(_register_for_jax), "jax", position=0.9)
