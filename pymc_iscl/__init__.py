@@ -3,6 +3,7 @@
 from pymc_iscl import errors, estimators, supports
 from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.ergm import ERGM
+from pymc_iscl.distributions.fields.ising import Ising
 from pymc_iscl.distributions.fields.potts import Potts
 from pymc_iscl.distributions.strauss import Strauss
 from pymc_iscl.distributions.unnormalized import Unnormalized
@@ -25,6 +26,7 @@ __all__ = [
     "ERGM",
     "Estimate",
     "ISCLError",
+    "Ising",
     "MovingProposal",
     "OptimalProposal",
     "Pool",

@@ -79,9 +79,6 @@ class Cost(ABC):
         """The normaliser that the cost uses, if it uses one."""
         return None
 
-    def check(self, params: Params) -> None:  # noqa: B027
-        """Raise if phi at these parameters breaks an assumption of the method."""
-
     def doubt(self, params: Params) -> str:
         """Why a minimum at these parameters would be spurious; empty if it would not."""
         return ""
@@ -147,6 +144,13 @@ class CostMethod(Method):
     @property
     def pilot(self) -> "CostMethod | None":
         return None
+
+    def unit(self, observations: Observations) -> float:
+        """About how much the cost changes for each nat of the log-likelihood."""
+        return 1.0
+
+    def check(self, observations: Observations, params: Params) -> None:
+        """Raise if phi at these parameters breaks an assumption of the method."""
 
     def has_few_rows(self, n_rows: int, n_parameters: int) -> bool:
         """Whether the spread of the observations' own scores is too noisy to use."""

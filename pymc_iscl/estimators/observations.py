@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy import Split, find_split
 from pymc_iscl.energy.trace import batched
 from pymc_iscl.graphs import ArrayFunction
-from pymc_iscl.supports import Discrete
+from pymc_iscl.partition.reference import site_labels
 from pymc_iscl.term import Term
 
 # A term's parameters: each is (1, *core) if all observations share it, and otherwise (N, *core).
@@ -49,6 +50,20 @@ def log_phi(term: Term, x: TensorVariable, params: Tensors) -> TensorVariable:
     inner = x.ndim - len(event) - 1
     x = pt.specify_shape(x, (None,) * (inner + 1) + event) if event else x
     return term.energy(x, [pt.expand_dims(param, tuple(range(1, inner + 1))) for param in params])
+
+
+def of_events(term: Term, function: Callable[..., Any], x: TensorVariable) -> TensorVariable:
+    """A user's vector function of one event, at events (..., *event): (..., K)."""
+    try:
+        result = function(term.energy.x)
+        parts = result if isinstance(result, list | tuple) else [result]
+        core = pt.concatenate([pt.as_tensor(part).ravel() for part in parts]).astype("float64")
+    except Exception as error:
+        raise TypeError(
+            f"{function!r} failed on a symbolic observation ({type(error).__name__}: {error}). "
+            "Write it in PyTensor, for ONE observation."
+        ) from error
+    return vectorize_graph(core, {term.energy.x: x})
 
 
 def tally(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -143,26 +158,31 @@ class Observations:
     def is_log_linear(self) -> bool:
         return self.term.family is not None or self.split is not None
 
-    @property
-    def events(self) -> list[Any]:
-        """The observations in the form that the term's simulator takes."""
-        return self.simulated or self.term.events(self.values)
+    def events(self, index: np.ndarray) -> list[Any]:
+        """Some of the observations, in the form that the term's simulator takes."""
+        if self.simulated:
+            return [self.simulated[i] for i in index]
+        return self.term.events(self.values[index])
 
-    @property
+    @cached_property
     def has_free_sites(self) -> bool:
         """Whether an event is an array whose entries each take any of a few values."""
         support, family = self.term.value_support, self.term.family
-        if not isinstance(support, Discrete):
-            return False
-        if family is None:
-            return True
-        # A family may leave some entries unused, or tie them as an adjacency matrix does.
-        values = np.random.default_rng(0).integers(support.n_values, size=(8, *support.shape))
-        values = support.labels[values] if hasattr(support, "labels") else values
-        if not support.contains(values).all():
-            return False
+        if (labels := site_labels(support)) is None or family is None:
+            return labels is not None
+        # A family may leave some entries unused, as outside the mask of an image.
+        values = np.full((1, *support.shape), labels[-1])
         states = family.start(family.to_events(values))
         return np.array_equal(family.to_values(family.events(states)), values)
+
+    @cached_property
+    def n_alternatives(self) -> int:
+        """How many other values a site can take; 0 if the term has no sites."""
+        family, labels = self.term.family, site_labels(self.term.value_support)
+        if family is None:
+            return 0 if labels is None else len(labels) - 1
+        changes = family.changes(self.events(np.arange(1)))
+        return 0 if changes is None else changes.offsets.shape[1]
 
     def with_events(self, events: Sequence[Any]) -> "Observations":
         """Other observations of the same rows."""

@@ -4,9 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 from pymc_iscl.estimators.base import Method
+from pymc_iscl.estimators.conditional import CompositeLikelihood, PseudoLikelihood, RatioMatching
 from pymc_iscl.estimators.contrastive import VARIANTS, Contrastive
+from pymc_iscl.estimators.score_matching import DenoisingScoreMatching, ScoreMatching
+from pymc_iscl.estimators.stein_kernel import KSD
+from pymc_iscl.estimators.stein_ratio import SteinDensityRatio
 
-METHODS: tuple[Method, ...] = (*map(Contrastive, VARIANTS),)
+METHODS: tuple[Method, ...] = (
+    *map(Contrastive, VARIANTS),
+    PseudoLikelihood(),
+    CompositeLikelihood(),
+    RatioMatching(),
+    ScoreMatching(),
+    DenoisingScoreMatching(),
+    KSD(),
+    SteinDensityRatio(),
+)
 
 _BY_NAME = {method.name.lower(): method for method in METHODS} | {"nce": Contrastive("CL")}
 

@@ -45,8 +45,8 @@ class Chains:
         self, observations: Observations, index: np.ndarray, rng: np.random.Generator
     ) -> None:
         self.name, self.index, self.rng = observations.name, index, rng
-        self.simulator, events = observations.term.simulator, observations.events
-        self.origins = self.states = self.simulator.start([events[i] for i in index])
+        self.simulator = observations.term.simulator
+        self.origins = self.states = self.simulator.start(observations.events(index))
 
     def restart(self) -> None:
         self.states = self.origins

@@ -79,8 +79,9 @@ def fit_cost(
     if not method.in_nats and (has_rest or not any(few)):
         found = _in_nats(found, observations, few, rng)
     criterion, optimum = found.criterion, found.optimum
-    for cost, params in zip(criterion.costs, criterion.params_at(optimum.point), strict=True):
-        cost.check(params)
+    pairs = zip(observations, problem.params_at(optimum.point), strict=True)
+    for each, params in pairs:
+        method.check(each, params)
     problem_text = criterion.doubt(optimum.point) or irregularity(criterion, optimum, variables)
     covariance = monte_carlo = np.full((n_free, n_free), np.nan)
     if not problem_text:

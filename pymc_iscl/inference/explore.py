@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import chdtri
 
 from pymc_iscl.errors import ISCLError, UnsupportedError
 from pymc_iscl.inference.estimate import Estimate, element_labels
@@ -164,7 +164,7 @@ def evaluate_grid(
         cells.append([top - function(point)[0], log_z, error, ess, trusted])
     shape = tuple(map(len, axes.values()))
     cost, log_z, error, ess, trusted = np.array(cells).T.reshape(-1, *shape)
-    deviance, limit = 2 * cost * _calibration(surface), stats.chi2.ppf(prob, len(axes))
+    deviance, limit = 2 * cost * _calibration(surface), chdtri(len(axes), 1 - prob)
     arrays = {"cost": cost, "deviance": deviance, "in_region": deviance <= limit, "log_z": log_z}
     arrays |= {"log_z_stderr": error, "ess": ess, "trusted": trusted == 1}
     centre = estimate.summary()["estimate"][list(axes)].tolist()
@@ -192,7 +192,7 @@ def high_probability_region(estimate: Estimate, prob: float = 0.9) -> pd.DataFra
     centre = surface.optimum.point[: len(root)]
     slopes = np.array([natural(centre + 1e-4 * d) - natural(centre - 1e-4 * d) for d in root.T]).T
     lengths = np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
-    reach = np.sqrt(stats.chi2.ppf(prob, root.shape[1])) * (slopes / lengths) @ root.T
+    reach = np.sqrt(chdtri(root.shape[1], 1 - prob)) * (slopes / lengths) @ root.T
     ends = [[natural(centre + side * step)[i] for side in (-1, 1)] for i, step in enumerate(reach)]
     return pd.DataFrame(ends, labels, ["lower", "upper"])
 

@@ -89,7 +89,9 @@ def search(
     pairs = zip(observations, anchors, strict=True)
     builders = [method.costs(each, anchor, rng) for each, anchor in pairs]
     costs = [build(each) for build, each in zip(builders, observations, strict=True)]
-    criterion = Criterion(problem, costs, priors)
+    criterion = Criterion(
+        problem, costs, priors, 1 / float(np.mean([*map(method.unit, observations)]))
+    )
     start = finite_start(criterion, criterion.extended(start), rng)
     optimum = maximise(criterion, start, criterion.free)
     is_convex = method.is_convex and all(each.is_log_linear for each in observations)

@@ -5,10 +5,10 @@ density that follows the observations too closely biases a contrastive estimate.
 """
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
-from scipy import stats
-from scipy.cluster.vq import kmeans, vq
+import scipy  # Its stats and cluster modules, which are slow to import, load on first use.
 from scipy.special import logsumexp, stdtr
 
 from pymc_iscl.partition.pool import Pool
@@ -43,16 +43,17 @@ def _clusters(
     groups = [rows]
     if count > 1:
         scaled = (rows - rows.mean(0)) / np.where(rows.std(0) > 0, rows.std(0), 1)
-        labels = vq(scaled, kmeans(scaled, count, iter=1, rng=rng)[0])[0]
+        centres = scipy.cluster.vq.kmeans(scaled, count, iter=1, rng=rng)[0]
+        labels = scipy.cluster.vq.vq(scaled, centres)[0]
         groups = [rows[labels == label] for label in np.unique(labels)]
         groups = [group for group in groups if len(group) > 5 * n_parameters]
     sizes = np.array([len(group) for group in groups])
     return groups, np.r_[(1 - _DEFENSIVE) * sizes / sizes.sum(), _DEFENSIVE]
 
 
-def _spread(rows: np.ndarray) -> np.ndarray:
+def robust_spread(rows: np.ndarray) -> np.ndarray:
     """A scale for each column that wild values do not inflate, and ties do not erase."""
-    spread = stats.iqr(rows, axis=0, scale="normal")
+    spread = scipy.stats.iqr(rows, axis=0, scale="normal")
     return np.where(spread > 0, spread, np.where(rows.std(0) > 0, rows.std(0), 1.0))
 
 
@@ -65,14 +66,14 @@ class _OnChart(Reference):
         u = u[np.isfinite(u).all(1)]
         if len(u) < 2:
             raise ValueError("The observations lie on the boundary, so no reference fits them.")
-        self.centre, self.scale = np.median(u, axis=0), _spread(u)
+        self.centre, self.scale = np.median(u, axis=0), robust_spread(u)
         z = np.clip((u - self.centre) / self.scale, -10, 10)
         groups, self.shares = _clusters(z, n * (n + 3) // 2, rng)
 
-        def component(rows: np.ndarray, widening: float, degrees: int) -> stats.rv_continuous:
+        def component(rows: np.ndarray, widening: float, degrees: int) -> Any:
             cov = np.atleast_2d(np.cov(rows.T))
             shape = cov + np.diag(np.diag(cov) * n / len(rows) + 1e-6)
-            return stats.multivariate_t(rows.mean(0), widening * shape, df=degrees)
+            return scipy.stats.multivariate_t(rows.mean(0), widening * shape, df=degrees)
 
         # A cluster is cut off where it meets the next, so it is narrower than its share of phi.
         widening = 1 + (len(groups) > 1) / n
@@ -115,7 +116,9 @@ class _Rounded(Reference):
         rows = data[:, None].astype(float)
         groups, self.shares = _clusters(rows, 2, rng)
         self.centres = np.array([*(group.mean() for group in groups), np.median(rows)])
-        self.scales = np.array([*(group.std() for group in groups), 2 * _spread(rows)[0]]) + 0.3
+        self.scales = (
+            np.array([*(group.std() for group in groups), 2 * robust_spread(rows)[0]]) + 0.3
+        )
         self.degrees = np.r_[np.full(len(groups), _DEGREES), 1]
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -145,20 +148,22 @@ def _choose(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 class _LatentClasses(Reference):
     """A mixture of densities under which the sites are independent."""
 
-    def __init__(self, support: Discrete, data: np.ndarray, rng: np.random.Generator) -> None:
-        self.shape, rows = support.shape, data.reshape(len(data), -1).astype(float)
+    def __init__(self, labels: np.ndarray, data: np.ndarray, rng: np.random.Generator) -> None:
+        self.labels, self.shape = labels, data.shape[1:]
+        rows = np.searchsorted(labels, data.reshape(len(data), -1)).astype(float)
         groups, self.shares = _clusters(rows, max(1, rows.shape[1] // 4), rng)
-        tables = [_frequencies(group, support.n_values) for group in groups]
-        flattened = (_frequencies(rows, support.n_values) + 1 / support.n_values) / 2
+        tables = [_frequencies(group, len(labels)) for group in groups]
+        flattened = (_frequencies(rows, len(labels)) + 1 / len(labels)) / 2
         self.tables = np.stack([*tables, flattened], axis=1)
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
         own = rng.choice(len(self.shares), size, p=self.shares)
         sites = [_choose(table[own], rng) for table in self.tables]
-        return np.stack(sites, axis=1).reshape(size, *self.shape)
+        return self.labels[np.stack(sites, axis=1)].reshape(size, *self.shape)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        sites = zip(np.log(self.tables), x.reshape(len(x), -1).T.astype(int), strict=True)
+        colours = np.searchsorted(self.labels, x.reshape(len(x), -1))
+        sites = zip(np.log(self.tables), colours.T, strict=True)
         parts = sum(table.T[values] for table, values in sites)
         return logsumexp(parts + np.log(self.shares), axis=1)
 
@@ -181,18 +186,24 @@ class _Sequential(Reference):
         return np.sum([np.log(rest[:, 0] / rest.sum(1)) for rest in rests], axis=0)
 
 
+def site_labels(support: Support) -> np.ndarray | None:
+    """The sorted values that each entry of an event can take, if the support is of that kind."""
+    if isinstance(support, Discrete):
+        return np.arange(support.n_values)
+    values = getattr(support, "values", None)
+    return None if values is None else np.sort(values)
+
+
 def can_fit_reference(support: Support) -> bool:
-    return isinstance(support, ContinuousSupport | Counts | Discrete | Permutations)
+    has_sites = site_labels(support) is not None
+    return has_sites or isinstance(support, ContinuousSupport | Counts | Permutations)
 
 
 def fit_reference(support: Support, data: np.ndarray, rng: np.random.Generator) -> Reference:
     """A density that resembles the observations (N, *event), and is positive on the support."""
     data = data[rng.permutation(len(data))[:_MAX_ROWS]]
-    match support:
-        case ContinuousSupport():
-            return _OnChart(support, data, rng)
-        case Discrete():
-            return _LatentClasses(support, data, rng)
-        case Permutations():
-            return _Sequential(data)
-    return _Rounded(data, rng)
+    if isinstance(support, ContinuousSupport):
+        return _OnChart(support, data, rng)
+    if (labels := site_labels(support)) is not None:
+        return _LatentClasses(labels, data, rng)
+    return _Sequential(data) if isinstance(support, Permutations) else _Rounded(data, rng)

@@ -1,0 +1,41 @@
+"""How often the 90% intervals of `fit` hold the truth. Run with -s to see the figures."""
+
+import numpy as np
+import pytest
+
+import pymc_iscl as iscl
+from tests.estimators.models import GAUSSIAN, QUARTIC, RING
+from tests.helpers import QUIET, moments
+
+pytestmark = pytest.mark.validation
+
+MODELS = {"gaussian": GAUSSIAN, "quartic": QUARTIC, "ring": RING}
+FAMILY = ["GA", "CL", "IS-Rec-CL-1", "IS-Rec-CL-2", "IS-CL-1", "IS-CL-2"]
+SMOOTH = [*FAMILY, "score-matching", "KSD"]
+CASES = [(name, method) for name in ("gaussian", "quartic") for method in SMOOTH]
+CASES += [("ring", "pseudo-likelihood"), ("ring", "ratio-matching")]
+
+
+def covers(method, model, truth, seed):
+    """An estimate without standard errors counts as a miss."""
+    table = iscl.fit(method, model=model, random_seed=10_000 + seed, progressbar=False).summary()
+    return np.abs(table["estimate"] - truth) < 1.6449 * table["stderr"]
+
+
+@pytest.mark.parametrize(("name", "method"), CASES)
+def test_coverage_over_500_data_sets_of_200_rows(name, method):
+    known = MODELS[name]
+    hits = [covers(method, known.simulated(200, seed), known.truth, seed) for seed in range(500)]
+    coverage = np.mean(hits, axis=0)
+    print(f"\ncoverage: {name}, {method}: {coverage}")
+    assert np.all((coverage >= 0.86) & (coverage <= 0.94))
+
+
+@pytest.mark.parametrize(("name", "method"), CASES)
+def test_sampling_gives_the_same_widths(name, method):
+    model = MODELS[name].simulated(200, 0)
+    table = iscl.fit(method, model=model, **QUIET).summary()
+    idata = iscl.sample(2000, method=method, model=model, chains=2, cores=1, quiet=True, **QUIET)
+    ratios = moments(idata, table.index)[1] / table["stderr"].to_numpy()
+    print(f"\nwidths: {name}, {method}: {ratios.round(3)}")
+    np.testing.assert_allclose(ratios, 1, atol=0.1)
