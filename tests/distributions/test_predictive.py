@@ -1,3 +1,4 @@
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -7,7 +8,7 @@ from scipy import stats
 import pymc_iscl as iscl
 from pymc_iscl.errors import NotIntegrableError
 from pymc_iscl.supports import Binary, Interval, Real, Sphere
-from tests.helpers import UNCOMPILED, model_of
+from tests.helpers import QUIET, UNCOMPILED, model_of
 from tests.kernels import KERNELS, normal_log_phi
 
 
@@ -76,3 +77,29 @@ def test_prior_predictive_needs_no_prepare():
 def test_draw_where_phi_is_not_integrable_names_the_parameters():
     with pytest.raises(NotIntegrableError, match=r"parameters \(0\.5\)"):
         draws_of(lambda x, a: -a * pt.log(x), Interval(1, None), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("Gamma(5)", lambda a, b: stats.gamma(a, scale=1 / b)),
+        ("NegativeBinomial", lambda mu, alpha: stats.nbinom(alpha, alpha / (alpha + mu))),
+    ],
+)
+def test_loo_and_predictions_are_the_builtins(name, exact, rng):
+    kernel = KERNELS[name]
+    model, twin = (kernel.model(kernel.data(300), exact=each) for each in (False, True))
+    idata = iscl.sample(500, model=model, **QUIET)
+    ours, theirs = (
+        az.loo(pm.compute_log_likelihood(idata.copy(), model=each, progressbar=False)).elpd
+        for each in (model, twin)
+    )
+    assert ours == pytest.approx(theirs, abs=0.01)
+
+    few = idata.isel(draw=slice(20))
+    y = pm.sample_posterior_predictive(few, model=model, **QUIET)["posterior_predictive"][
+        "y"
+    ].values
+    fitted = exact(*(few["posterior"][rv.name].values[..., None] for rv in model.free_RVs))
+    levels = fitted.cdf(y) - (rng.random(y.shape) * fitted.pmf(y) if y.dtype == int else 0)
+    assert stats.kstest(levels.ravel(), "uniform").pvalue > 0.005
