@@ -55,7 +55,7 @@ class Term:
     def simulator(self) -> Simulator:
         from pymc_iscl.simulation.automatic import simulator_for
 
-        return simulator_for(self.energy, self.support)
+        return simulator_for(self.energy, self.support, self.typical)
 
     def reduce(self, values: Any) -> Any:
         """What the energy takes, given an array or a tensor of the variable's values."""
@@ -67,6 +67,12 @@ class Term:
 
     def exact_log_z(self, params: Sequence[TensorVariable]) -> TensorVariable | None:
         """log Z for a batch of parameters, if it needs no pool."""
+        return None
+
+    def exact_draws(
+        self, params: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> np.ndarray | None:
+        """A draw (n, *event) for each row of parameters (n, *core), if there is a generator."""
         return None
 
     def log_phi(self, x: TensorVariable, params: Sequence[TensorVariable]) -> TensorVariable:

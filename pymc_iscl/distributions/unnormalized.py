@@ -91,9 +91,7 @@ def _logp(
         if stamp.matches(value, params):
             return Site(op.term, normaliser)(*normaliser.logp(value, params), value, *params)
     log_phi = op.term.log_phi(op.term.reduce(value), params)
-    pointwise = log_phi - _log_z_unprepared(
-        op, value, params
-    )
+    pointwise = log_phi - _log_z_unprepared(op, value, params)
     return Site(op.term)(pointwise, pointwise.sum(), value, *params)
 
 

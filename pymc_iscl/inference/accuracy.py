@@ -28,8 +28,14 @@ class Sample:
     spreads: bool = True
 
     @classmethod
-    def of_points(cls, points: np.ndarray) -> "Sample":
-        return cls(points, np.full(len(points), 1 / len(points)), points, points.std(0))
+    def of_points(cls, points: np.ndarray, weights: np.ndarray | None = None) -> "Sample":
+        weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+        moves = points - points[0]
+        return cls(points, weights, points, np.sqrt(weights @ (moves - weights @ moves) ** 2))
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.weights @ self.values
 
     @np.errstate(all="ignore")
     def response(self, errors: np.ndarray) -> np.ndarray:
@@ -38,7 +44,7 @@ class Sample:
         The change is taken to first order. Re-weighting gives the same where the error is small,
         but saturates where it is large.
         """
-        centred = self.values - self.weights @ self.values
+        centred = self.values - self.means
         scores = np.where(self.sds > 0, centred / self.sds, 0.0)
         tilts = (errors - (errors @ self.weights)[:, None]) * self.weights
         changes = np.array([tilts @ scores, tilts @ scores**2 / 2 * self.spreads])
@@ -55,7 +61,7 @@ class TermError:
     """A term's effect on posterior means and sds, in posterior sds.
 
     ``replicated`` (2, n, V) holds the effect of each replicate's error, and ``cut`` (2, V) that
-    of the mass near the end of the range of floating point. ``absolute`` is the typical error
+    of the bias, as from mass near the end of the range of floating point. ``absolute`` is the typical error
     of the log-likelihood itself.
     """
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_iscl.errors import NotIntegrableError
 from pymc_iscl.inference.accuracy import Sample, TermError
+from pymc_iscl.inference.cover import cover
 from pymc_iscl.inference.mode import find_mode, replan
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
@@ -72,10 +73,16 @@ def adapt(
 
     Raises at once if an automatic pool cannot come near the tolerance.
     """
-    optimum = find_mode(objective, rng, start)
-    points, is_gaussian = _laplace_points(objective, optimum, rng)
-    points = _fit_to_integrable(objective, points, rng)
-    errors = refine(objective, Sample.of_points(points), tolerance or DEFAULT_TOLERANCE, rng)
+    if objective.simulated:
+        optimum, sample = cover(objective, rng, start)
+        points, is_gaussian = _fit_to_integrable(objective, sample.points, rng), False
+        sample = sample if len(points) == len(sample.points) else Sample.of_points(points)
+    else:
+        optimum = find_mode(objective, rng, start)
+        points, is_gaussian = _laplace_points(objective, optimum, rng)
+        points = _fit_to_integrable(objective, points, rng)
+        sample = Sample.of_points(points)
+    errors = refine(objective, sample, tolerance or DEFAULT_TOLERANCE, rng, bool(tolerance))
     automatic = [n.plan.refinable for n in objective.normalisers]
     if (
         tolerance

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.inference.accuracy import Sample, TermError, missed_mass, term_error
+from pymc_iscl.inference.chain_effort import chain_error, fresh_shift
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.refine import combined, worst
 
@@ -76,10 +78,14 @@ class Check:
 def check_draws(objective: Objective, posterior: xr.Dataset, rng: np.random.Generator) -> Check:
     sample = draws_as_sample(objective, posterior, rng)
     errors, missed = [], []
-    for term in objective.terms_at(sample.points):
-        errors.append(term_error(*term, sample, rng))
-        missed.append(missed_mass(*term, sample, errors[-1], rng))
-        normaliser, targets, _ = term
+    for normaliser, targets, sensitivity in objective.terms_at(sample.points):
+        place = targets, sensitivity, sample
+        if isinstance(normaliser, SimulatedNormaliser):
+            errors.append(chain_error(normaliser, *place))
+            missed.append(fresh_shift(normaliser, *place, errors[-1], rng))
+        else:
+            errors.append(term_error(normaliser, *place, rng))
+            missed.append(missed_mass(normaliser, *place, errors[-1], rng))
         if not normaliser.split_holds(targets, rng):
             missed[-1] = np.inf
     return Check(sample, errors, missed)

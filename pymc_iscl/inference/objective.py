@@ -14,9 +14,11 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 
+from pymc_iscl.distributions.exact import ExactNormaliser
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import check_events
 from pymc_iscl.distributions.rows import RowIndex
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.distributions.site import Site
 from pymc_iscl.distributions.stamp import Stamp, digest
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
@@ -122,7 +124,30 @@ class Objective:
         shapes = [param.shape[: param.ndim - ndim] for param, ndim in cores]
         example = [param[(0,) * len(shape)] for param, shape in zip(params, shapes, strict=True)]
         rows = RowIndex.find(inputs[1:], shapes)
-        return Normaliser(name, term, rows, value, is_data(inputs[0]), example)
+        arguments = name, term, rows, value, is_data(inputs[0]), example
+        if term.needs_chains:
+            return SimulatedNormaliser(*arguments, absolute=not self._is_factor(site))
+        return Normaliser(*arguments) if term.family is None else ExactNormaliser(*arguments)
+
+    def _is_factor(self, site: Apply) -> bool:
+        """Whether a term's log density adds straight to the model's, as it does outside mixtures."""
+        return site.outputs[0] in self._factors
+
+    @property
+    def simulated(self) -> list[SimulatedNormaliser]:
+        return [n for n in self.normalisers if isinstance(n, SimulatedNormaliser)]
+
+    def simulated_at(self, points: np.ndarray) -> list[tuple[SimulatedNormaliser, Targets]]:
+        pairs = zip(self.normalisers, self.targets(points), strict=True)
+        return [(n, targets) for n, targets in pairs if isinstance(n, SimulatedNormaliser)]
+
+    def simulated_terms_at(
+        self, points: np.ndarray
+    ) -> list[tuple[SimulatedNormaliser, Targets, np.ndarray]]:
+        terms = self.terms_at(points)
+        return [
+            (n, targets, slope) for n, targets, slope in terms if isinstance(n, SimulatedNormaliser)
+        ]
 
     def targets(self, points: np.ndarray) -> list[Targets]:
         """Each term's densities, with the points (A, P) as anchors."""
@@ -190,7 +215,7 @@ class Objective:
 
     def terms_at(self, points: np.ndarray) -> list[tuple[Normaliser, Targets, np.ndarray]]:
         """Each term with its densities, and the objective's derivative (A, R) in its log Zhat."""
-        if all(site.outputs[0] in self._factors for site in self.sites):
+        if all(map(self._is_factor, self.sites)):
             slopes = [-normaliser.counts[None] for normaliser in self.normalisers]
         else:
             self._build()

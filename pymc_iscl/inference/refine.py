@@ -3,8 +3,10 @@
 import numpy as np
 
 from pymc_iscl.distributions.normaliser import Normaliser
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.errors import PrecisionError
 from pymc_iscl.inference.accuracy import Sample, TermError, term_error
+from pymc_iscl.inference.chain_effort import chain_forecast, refine_chains
 from pymc_iscl.inference.objective import Objective
 
 _MAX_ROUNDS = 24
@@ -45,12 +47,24 @@ def _is_hopeless(normaliser: Normaliser, error: TermError, tolerance: float) -> 
 
 
 def refine(
-    objective: Objective, sample: Sample, tolerance: float, rng: np.random.Generator
+    objective: Objective,
+    sample: Sample,
+    tolerance: float,
+    rng: np.random.Generator,
+    strict: bool = True,
 ) -> list[TermError]:
-    """Grow each pool until it has its share of half the tolerance, or cannot get there."""
+    """Grow each pool until it has its share of half the tolerance, or cannot get there.
+
+    If ``strict``, a chain pool that has no hope of the tolerance raises before it simulates.
+    """
     goal = tolerance / 2 / np.sqrt(max(1, len(objective.normalisers)))
     errors = []
     for normaliser, targets, sensitivity in objective.terms_at(sample.points):
+        if isinstance(normaliser, SimulatedNormaliser):
+            # Each step of precision costs chains far more than it costs a lattice.
+            aims = 1.2 * goal, tolerance if strict else None
+            errors.append(refine_chains(normaliser, targets, sensitivity, sample, *aims, rng))
+            continue
         error = term_error(normaliser, targets, sensitivity, sample, rng)
         for _ in range(_MAX_ROUNDS):
             levels = _levels_wanted(normaliser, error, goal)
@@ -71,7 +85,12 @@ def precision_error(
     index = int(np.argmax([max(worst([e]), m) for e, m in zip(errors, missed, strict=True)]))
     normaliser, error = objective.normalisers[index], errors[index]
     plan, size, shift = normaliser.plan, normaliser.grid.size, max(worst(errors), missed[index])
-    if error.cut.max() >= max(error.random.max(), missed[index]):
+    if isinstance(normaliser, SimulatedNormaliser):
+        size, remedy = (
+            len(normaliser.pool.points),
+            chain_forecast(normaliser, worst(errors), tolerance),
+        )
+    elif error.cut.max() >= max(error.random.max(), missed[index]):
         remedy = (
             "Too much of the mass of phi lies beyond the reach of floating point, at a pole on a "
             "bound or in a very heavy tail. Model a transform of the data (its log or logit) on "

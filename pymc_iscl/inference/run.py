@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_iscl.errors import ISCLError
 from pymc_iscl.inference.adapt import PLAN_ANCHORS, Adaptation
 from pymc_iscl.inference.check import as_group, check_draws
+from pymc_iscl.inference.cover import spread_chains
 from pymc_iscl.inference.mode import replan
 from pymc_iscl.inference.nuts import run_nuts
 from pymc_iscl.inference.objective import Objective
@@ -18,6 +19,10 @@ from pymc_iscl.inference.session import activity
 _log = logging.getLogger("pymc.iscl")
 
 _MAX_RUNS = 4
+# Chain pools reach less far than lattices, so they may follow a posterior for longer.
+_MAX_RUNS_ON_CHAINS = 8
+# After a shift of this many sds the draws are no guide to the precision that is needed.
+_ASTRAY = 0.5
 
 
 def run_until_accurate(
@@ -29,7 +34,8 @@ def run_until_accurate(
     kwargs: dict[str, Any],
 ) -> xr.DataTree:
     progressbar = kwargs.get("progressbar") and not kwargs.get("quiet")
-    for run in range(1, _MAX_RUNS + 1):
+    max_runs = _MAX_RUNS_ON_CHAINS if objective.simulated else _MAX_RUNS
+    for run in range(1, max_runs + 1):
         objective.install(adaptation.points[-1])
         for n in objective.normalisers if not kwargs.get("quiet") else ():
             _log.info(f"{n.name}: {n.plan.route} of {n.grid.size:,} points, {n.path.name} path")
@@ -42,10 +48,14 @@ def run_until_accurate(
                 if tolerance is None or check.worst <= tolerance:
                     break
                 failure = precision_error(objective, check.errors, check.missed, tolerance)
-                if run == _MAX_RUNS or all(n.term.pool for n in objective.normalisers):
+                if run == max_runs or all(n.term.pool for n in objective.normalisers):
                     raise failure
                 replan(objective, check.sample.points[:PLAN_ANCHORS], rng)
-                errors = refine(objective, check.sample, tolerance / run, rng)
+                if objective.simulated and max(check.missed) > _ASTRAY:
+                    spread_chains(objective, check.sample, rng)
+                    continue
+                aim = tolerance if objective.simulated else tolerance / run
+                errors = refine(objective, check.sample, aim, rng)
                 if worst(errors) > tolerance:
                     raise precision_error(objective, errors, [0.0] * len(errors), tolerance)
         except ISCLError as error:

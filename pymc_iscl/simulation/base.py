@@ -35,6 +35,7 @@ class Simulator(ABC):
     # A nominal figure from a formula, never a timing, so that a seed decides the result.
     seconds_per_sweep: float
     is_thread_safe = False
+    needs_tuning = True
 
     @abstractmethod
     def start(self, events: Sequence[Any]) -> list[State]:

@@ -1,0 +1,60 @@
+"""The normaliser of a family whose log Z needs no pool."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pymc_iscl.distributions.normaliser import Normaliser
+from pymc_iscl.distributions.rows import RowIndex
+from pymc_iscl.partition.grid import NoPlan, Plan, Targets
+from pymc_iscl.partition.paths import GeneralPath, Tables
+from pymc_iscl.term import FamilyTerm
+
+
+class ExactNormaliser(Normaliser):
+    term: FamilyTerm
+
+    def __init__(
+        self,
+        name: str,
+        term: FamilyTerm,
+        rows: RowIndex,
+        value: np.ndarray,
+        observed: bool,
+        example: list[np.ndarray],
+    ) -> None:
+        super().__init__(name, term, rows, term.reduce(value), observed, example)
+        self.plan = NoPlan("enumeration", term.typical, rows.n_rows)
+        self.level, self.grid, self.variant, self.shared = 0, self.plan.grid, (), []
+        self.path = self._tuned or GeneralPath(term.energy)
+        self._means = np.zeros((rows.n_rows, len(term.typical)))
+        np.add.at(self._means, self.data_rows, self.data / self.counts[self.data_rows, None])
+
+    def load(self, plan: Plan, level: int, targets: Targets, rng: np.random.Generator) -> None:
+        pass
+
+    def split_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
+        return True
+
+    def log_z(
+        self, targets: Targets, tables: Tables | None = None, plan: Plan | None = None
+    ) -> np.ndarray:
+        # One anchor at a time: an exact sum takes much memory for each.
+        return np.array([self.term.exact_function(eta)[0] for eta in targets.params[0]])
+
+    def logp(
+        self,
+        value: TensorVariable,
+        params: Sequence[TensorVariable],
+        nudge: TensorVariable | None = None,
+    ) -> tuple[TensorVariable, TensorVariable]:
+        term, rows = self.term, self.rows.select(params)
+        log_z = term.exact_log_z(rows) + (0 if nudge is None else nudge)
+        pointwise = term.energy(term.reduce(value), params) - self.rows.spread(log_z)
+        if not len(self.data):
+            return pointwise, pointwise.sum()
+        return pointwise, (
+            self.counts * (term.energy(pt.constant(self._means), rows) - log_z)
+        ).sum()

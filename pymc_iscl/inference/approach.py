@@ -1,0 +1,119 @@
+"""Come near the mode of a model with chain pools, by guarded Newton steps on short runs."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from pymc_iscl.errors import DegenerateError, ISCLError, NotIntegrableError
+from pymc_iscl.inference.mode import describe, find_mode, replan
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.optimise import Optimum
+
+_MAX_ROUNDS, _MAX_REFUSALS = 60, 10
+_START_TRIES = 8
+# In nats per observation: the first step's limit, and the gains that are near and far.
+_FIRST_REACH, _NEAR, _FAR = 30.0, 1.5, 15.0
+
+
+def _survey(
+    objective: Objective, point: np.ndarray, attempts: int, rng: np.random.Generator
+) -> bool:
+    """Expand every simulated term about a point. False if some chains run away there."""
+    for normaliser, targets in objective.simulated_at(point[None]):
+        survey, params = normaliser.survey, targets.at(0, slice(None))
+        if not np.isfinite(
+            targets.energy.evaluate(normaliser.recorder.centres[None], params)
+        ).all():
+            return False
+        if (expansion := survey.run(params, objective.free.sum(), attempts, rng)) is None:
+            return False
+        survey.adopt(expansion)
+    return True
+
+
+def _limit(objective: Objective, reach: float | None) -> None:
+    for normaliser in objective.simulated:
+        normaliser.survey.limit(reach)
+
+
+def _guess(
+    objective: Objective, point: np.ndarray, cautious: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """The mode that the families' pseudo-likelihoods suggest, where all the terms have one."""
+    for normaliser in objective.simulated:
+        family, survey = normaliser.term.family, normaliser.survey
+        if family is None or not (guess := survey.guess(family, normaliser.values, cautious)):
+            return point
+        survey.adopt(guess)
+    _limit(objective, 1e6)
+    return find_mode(objective, rng, point).point
+
+
+def _first_point(
+    objective: Objective, start: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    initial = objective.variables.initial if start is None else start
+    for attempt in range(_START_TRIES):
+        if attempt < 2:
+            point = start if start is not None and not attempt else None
+            point = _guess(objective, initial, bool(attempt), rng) if point is None else point
+        else:
+            point = initial + attempt / 2 * rng.uniform(-1, 1, len(initial)) * objective.free
+        if _survey(objective, point, 1, rng):
+            return point
+    raise NotIntegrableError(
+        f"{objective.simulated[0].name}: its chains run away at the model's initial point and "
+        f"around it.{describe(objective, initial)} Give initval= values, and priors, under which "
+        "phi can be integrated."
+    )
+
+
+def _degenerate(objective: Objective, point: np.ndarray) -> DegenerateError:
+    names = ", ".join(normaliser.name for normaliser in objective.simulated)
+    return DegenerateError(
+        f"{names}: the model is degenerate. No parameter values give draws that resemble the data: "
+        "as the parameters move, the draws jump past it, from one extreme to another."
+        f"{describe(objective, point)} Use terms that saturate (in a network, gwesp for triangle "
+        "and gwdegree for kstar), or add terms that explain the clustering."
+    )
+
+
+def approach(
+    objective: Objective, rng: np.random.Generator, start: np.ndarray | None = None
+) -> Optimum:
+    """A point from which importance sampling reaches the mode, with a rough curvature."""
+    surveys = [normaliser.survey for normaliser in objective.simulated]
+    n_observations = sum(survey.n_observations for survey in surveys)
+    point, reach, refusals = _first_point(objective, start, rng), _FIRST_REACH, 0
+
+    def gain(new: np.ndarray, reach: float | None) -> float:
+        _limit(objective, reach)
+        return (objective(new)[0] - objective(point)[0]) / n_observations
+
+    def newton(reach: float) -> tuple[Optimum, float]:
+        _limit(objective, reach)
+        optimum = find_mode(objective, rng, point)
+        with suppress(ISCLError):
+            replan(objective, np.array([optimum.point, point]), rng)
+        return optimum, gain(optimum.point, reach)
+
+    for _ in range(_MAX_ROUNDS):
+        optimum, predicted = newton(reach)
+        before = [survey.expansion for survey in surveys]
+        if predicted < min(_NEAR, reach / 8) and all(e.is_settled for e in before):
+            return optimum
+        # The slopes at the two ends bound the true gain, so their mean estimates it.
+        hoped = gain(optimum.point, None)
+        surveyed = _survey(objective, optimum.point, 1 if predicted > _FAR else 2, rng)
+        if surveyed and hoped + gain(optimum.point, None) > -_NEAR:
+            point, reach = optimum.point, min(reach * (2 if refusals else 8), 1e12)
+            continue
+        for survey, expansion in zip(surveys, before, strict=True):
+            survey.adopt(expansion)
+        reach, refusals = min(reach, hoped) / 4, refusals + 1
+        if reach < 0.2 or refusals == _MAX_REFUSALS:
+            break
+    # Next to a phase transition the steps stall, yet the data may be well within reach.
+    if not newton(1e3)[1] < _FAR:
+        raise _degenerate(objective, point)
+    return newton(_FIRST_REACH)[0] if reach > 1 else Optimum(point, newton(4.0)[0].root, False)

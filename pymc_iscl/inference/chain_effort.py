@@ -1,0 +1,221 @@
+"""How much to simulate for a chain pool, and where; and how far its error moves a posterior."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import ceil
+
+import numpy as np
+
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
+from pymc_iscl.errors import ISCLError, PrecisionError
+from pymc_iscl.inference.accuracy import Sample, TermError
+from pymc_iscl.partition.chain_pool import SHORT_RUN
+from pymc_iscl.partition.grid import Targets
+from pymc_iscl.partition.stand_in import Compressor
+from pymc_iscl.simulation.driver import MAX_SECONDS
+
+_MAX_STEPS, _MAX_GROWTH = 8, 24.0
+_REFERENCE_SIZE = 2**15
+_CALIBRATION_WORK = 2**30
+_FRESH_PAIRS = 12
+# Simulation that takes less than this many nominal seconds is always worth doing.
+_FREE_SECONDS, _FREE_EFFORT = 0.3, 8000
+
+
+@contextmanager
+def _named(normaliser: SimulatedNormaliser) -> Iterator[None]:
+    try:
+        yield
+    except ISCLError as error:
+        error.args = (f"{normaliser.name}: {error}",)
+        raise
+
+
+def _flat(targets: Targets) -> list[np.ndarray]:
+    return [param.reshape(-1, *param.shape[2:]) for param in targets.params]
+
+
+def _spread_evenly(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    ticks = (np.arange(count) + rng.random()) / count * weights.sum()
+    return rng.permutation(np.searchsorted(np.cumsum(weights), ticks))
+
+
+def _remoteness(sample: Sample) -> np.ndarray:
+    """Each point's mean square distance from the mean, in sds."""
+    sds = np.sqrt(sample.weights @ (centred := sample.points - sample.weights @ sample.points) ** 2)
+    return ((centred[:, sds > 0] / sds[sds > 0]) ** 2).mean(1)
+
+
+def add_chains(
+    normaliser: SimulatedNormaliser,
+    targets: Targets,
+    sample: Sample,
+    effort: float,
+    rng: np.random.Generator,
+    scout: bool = False,
+    draws: np.ndarray | None = None,
+) -> None:
+    """Spend ``effort`` correlation times at anchors from the sample, or at given ``draws`` of it."""
+    n_rows, n_free = targets.shape[1], sample.points.shape[1]
+    if draws is None:
+        n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, 64 if effort < 5e4 else 128))
+        n_pairs = max(n_pairs, min(8 * n_rows, 128), min(4 * n_free, 64))
+        draws = _spread_evenly(sample.weights * (1 + _remoteness(sample)), n_pairs, rng)
+        if normaliser.counts.min() >= max(20, n_free):
+            # The posterior is then far narrower than the reach of one anchor.
+            draws[:] = 0
+    rows = np.resize(rng.permutation(n_rows), len(draws))
+    n_times, centre = max(SHORT_RUN, effort / (2 * len(draws))), targets.at(0, slice(1))
+    with _named(normaliser):
+        scouted = _flat(targets) if scout else None
+        normaliser.pool.extend(targets.at(draws, rows), rows, n_times, centre, rng, scouted)
+
+
+def _misfit(normaliser: SimulatedNormaliser, targets: Targets) -> np.ndarray:
+    """The stand-in's log Zhat (A, R), less the pool's."""
+    full = normaliser.recorder.log_z(*normaliser.reference, _flat(targets))
+    return normaliser.log_z(targets) - full.reshape(targets.shape)
+
+
+def condense(
+    normaliser: SimulatedNormaliser,
+    targets: Targets,
+    sensitivity: np.ndarray,
+    sample: Sample,
+    goal: float,
+    rng: np.random.Generator,
+) -> None:
+    """Put the pool to use, through the smallest stand-in that moves the posterior under ``goal``."""
+    pool, params, n_free = normaliser.pool, _flat(targets), sample.points.shape[1]
+    points = pool.points
+    affordable = _CALIBRATION_WORK // points.size
+    count = min(len(params[0]) * 2 // 3, max(min(192, affordable), min(n_free, 1000) * 5 // 4 + 12))
+    remoteness = np.repeat(_remoteness(sample), targets.shape[1])
+    # Some of the values are left out, so that the misfit shows.
+    matched = np.argsort(rng.exponential(size=len(remoteness)) / (0.5 + remoteness))[:count]
+    compressor = Compressor(pool.recorder, points, pool.log_weights, [p[matched] for p in params])
+    normaliser.reference = compressor.stand_in(_REFERENCE_SIZE, rng)
+    size = max(normaliser.stand_in_size, 512, 12 * min(n_free, 1000))
+    for _ in range(_MAX_STEPS):
+        whole = 1.5 * size > len(normaliser.reference[0])
+        normaliser.use(
+            *normaliser.reference if whole else compressor.stand_in(size, rng), targets, rng
+        )
+        shifts = sample.response((_misfit(normaliser, targets) * sensitivity).sum(-1)[None])
+        if whole or np.abs(shifts).max() <= goal:
+            break
+        size *= 2 if np.abs(shifts).max() < 4 * goal else 4
+    normaliser.stand_in_size = min(size, _REFERENCE_SIZE) // 2
+
+
+@np.errstate(all="ignore")
+def _errors(
+    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
+) -> tuple[TermError, float]:
+    """The pool's error, and the largest part of it that comes from bridges."""
+    of_chains, of_bridges = (
+        (errors.reshape(-1, *targets.shape) * sensitivity).sum(-1)
+        for errors in normaliser.pool.errors(_flat(targets))
+    )
+    errors = np.vstack([of_chains, of_bridges])
+    # Where the draws are sparse, log Zhat is low by half its variance. That widens a posterior.
+    bias = (of_chains**2).sum(0) / 2 / np.abs(sensitivity).sum(-1).clip(1)
+    bias = np.abs(sample.response(bias[None]))[:, 0]
+    replicated = sample.response(errors) * np.sqrt(len(errors))
+    from_bridges = np.linalg.norm(sample.response(of_bridges), axis=1).max()
+    return TermError(replicated, bias, float(np.sqrt((errors**2).sum(0).mean()))), from_bridges
+
+
+def chain_error(
+    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
+) -> TermError:
+    """The error of the pool together with that of its stand-in."""
+    error = _errors(normaliser, targets, sensitivity, sample)[0]
+    misfit = sample.response((_misfit(normaliser, targets) * sensitivity).sum(-1)[None])[:, 0]
+    return TermError(error.replicated, np.hypot(error.cut, misfit), error.absolute)
+
+
+def _limit(normaliser: SimulatedNormaliser) -> float:
+    """The effort at which the pool runs out of memory or time."""
+    return min(normaliser.pool.max_effort, MAX_SECONDS / normaliser.pool.driver.cost(1.1))
+
+
+def chain_forecast(normaliser: SimulatedNormaliser, shift: float, tolerance: float) -> str:
+    pool = normaliser.pool
+    needed = pool.effort * (shift / tolerance) ** 2
+    if needed < _limit(normaliser):
+        return (
+            "The posterior keeps moving to where the chains have not been, as it does when the "
+            "data say little or the model is near a phase transition. Use tighter priors."
+        )
+    return (
+        f"It would take about {needed:.1e} independent draws and "
+        f"{pool.driver.cost(needed) / 3600:,.1f} CPU hours, and memory and time allow "
+        f"{_limit(normaliser):.1e} draws. The error grows with the square root of the "
+        f"{normaliser.counts.sum():,.0f} observations: use fewer, or accept a larger tolerance=."
+    )
+
+
+def refine_chains(
+    normaliser: SimulatedNormaliser,
+    targets: Targets,
+    sensitivity: np.ndarray,
+    sample: Sample,
+    goal: float,
+    tolerance: float | None,
+    rng: np.random.Generator,
+) -> TermError:
+    """Simulate until the error is near the goal. Raises at once if ``tolerance`` is out of reach."""
+    pool = normaliser.pool
+    for step in range(_MAX_STEPS):
+        error, from_bridges = _errors(normaliser, targets, sensitivity, sample)
+        if from_bridges > goal / 2 and pool.bridge_se > 1e-4:
+            with _named(normaliser):
+                pool.sharpen_ties(min(10, 3 * from_bridges / goal), rng)
+            continue
+        shift, limit = error.total.max(), _limit(normaliser)
+        if tolerance and pool.effort * (shift / tolerance) ** 2 > limit * (4 if step < 2 else 1):
+            raise PrecisionError(
+                f"{normaliser.name}: the error of Zhat cannot be brought below the tolerance of "
+                f"{tolerance:g} sds. {chain_forecast(normaliser, shift, tolerance)}"
+            )
+        free = min(_FREE_SECONDS / pool.driver.cost(1), _FREE_EFFORT)
+        wanted = min(max(pool.effort * (shift / goal) ** 2, free), limit)
+        if wanted < 1.5 * pool.effort and (shift < 1.2 * goal or wanted < 1.05 * pool.effort):
+            break
+        # A rough forecast is met in steps, each of which improves it.
+        wanted /= _MAX_GROWTH ** (ceil(np.log(wanted / pool.effort) / np.log(_MAX_GROWTH)) - 1)
+        add_chains(normaliser, targets, sample, max(wanted, 1.5 * pool.effort) - pool.effort, rng)
+    condense(normaliser, targets, sensitivity, sample, goal / 4, rng)
+    return chain_error(normaliser, targets, sensitivity, sample)
+
+
+def fresh_shift(
+    normaliser: SimulatedNormaliser,
+    targets: Targets,
+    sensitivity: np.ndarray,
+    sample: Sample,
+    error: TermError,
+    rng: np.random.Generator,
+) -> float:
+    """The shift, in sds, that new chains at the remotest draws reveal, if chance cannot explain it.
+
+    The pairs of chains cannot see a region where none has been, nor another phase. The new points
+    stay in the pool.
+    """
+    used = normaliser.log_z(targets)
+    draws = np.argsort(-_remoteness(sample) * rng.uniform(0.5, 1, len(used)))[:_FRESH_PAIRS]
+    pool, params = normaliser.pool, _flat(targets)
+    old = pool.main.points, pool.main.log_weights, len(pool.strata), pool.driver.simulator
+    add_chains(normaliser, targets, sample, 0.0, rng, scout=True, draws=draws)
+    if len(old[0]) > 2 * _REFERENCE_SIZE and old[2:] == (len(pool.strata), pool.driver.simulator):
+        # Only the part that the new points hold is worth computing.
+        new = slice(len(old[0]), None)
+        share = pool.recorder.log_z(pool.main.points[new], pool.main.log_weights[new], params)
+        level = pool.main.log_z([p[:1] for p in params]) - used[0, 0]
+        expected = np.log1p(-len(pool.main.points[new]) / len(pool.main.points))
+        now = np.logaddexp(used + expected, share.reshape(used.shape) - level)
+    else:
+        now = pool.recorder.log_z(pool.points, pool.log_weights, params).reshape(used.shape)
+    shift = np.abs(sample.response(((used - now) * sensitivity).sum(-1)[None]))[:, 0]
+    return float(np.max(shift, where=shift > 2 * error.total, initial=0.0))

@@ -1,0 +1,111 @@
+"""Place a model's chain pools over its posterior, in rounds, until the two agree."""
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from pymc_iscl.errors import DegenerateError
+from pymc_iscl.inference.accuracy import Sample
+from pymc_iscl.inference.approach import approach
+from pymc_iscl.inference.chain_effort import add_chains, condense
+from pymc_iscl.inference.mode import describe
+from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.partition.chain_pool import SHORT_RUN
+
+_MAX_ROUNDS = 16
+_DRAWS = 256
+# Up to this many variables, importance sampling corrects the normal approximation.
+_CORRECTED = 8
+_FREEDOM = 8
+
+
+def _normal_sample(optimum: Optimum, scale: float, rng: np.random.Generator) -> Sample:
+    """The mode, then draws from the normal approximation in mirrored pairs."""
+    n_free = optimum.root.shape[1]
+    scores = rng.standard_normal((max(_DRAWS // 2, min(n_free, 1000)), n_free))
+    steps = scale * (optimum.root @ np.vstack([0 * scores[0], scores, -scores]).T).T
+    # A flat direction has no scale of its own.
+    limit = 4 * (1 + np.abs(optimum.point))
+    return Sample.of_points(optimum.point + np.clip(steps, -limit, limit))
+
+
+def _corrected_sample(objective: Objective, optimum: Optimum, rng: np.random.Generator) -> Sample:
+    """The mode, then weighted draws from a t distribution that is refitted to them."""
+    n_free = optimum.root.shape[1]
+    mean, root = np.zeros(n_free), np.eye(n_free)
+    for _ in range(6):
+        scores = rng.standard_normal((_DRAWS, n_free))
+        scores /= np.sqrt(rng.chisquare(_FREEDOM, (_DRAWS, 1)) / _FREEDOM)
+        steps = mean + scores @ root.T
+        points = optimum.point + steps @ optimum.root.T
+        log_weights = np.array([objective(point)[0] for point in points])
+        log_weights += (_FREEDOM + n_free) / 2 * np.log1p((scores**2).sum(1) / _FREEDOM)
+        weights = softmax(np.nan_to_num(log_weights, nan=-1e300, neginf=-1e300))
+        if 1 / (weights @ weights) > _DRAWS * 0.6 * 0.93**n_free:
+            break
+        clipped = np.minimum(weights, np.sort(weights)[-4 * n_free - 4]) + 1e-300
+        mean = np.average(steps, axis=0, weights=clipped)
+        scatter = np.atleast_2d(np.cov(steps.T, aweights=clipped, bias=True))
+        root = np.linalg.cholesky(1.2 * scatter + 0.01 * root @ root.T)
+    kept = np.flatnonzero(weights > 1e-3 / _DRAWS)
+    points, weights = np.vstack([optimum.point, points[kept]]), np.r_[0, weights[kept]]
+    return Sample.of_points(points, weights / weights.sum())
+
+
+def _posterior_sample(objective: Objective, optimum: Optimum, rng: np.random.Generator) -> Sample:
+    if objective.kind != "posterior":
+        return _normal_sample(optimum, 0.5, rng)
+    if optimum.has_curvature and optimum.root.shape[1] <= _CORRECTED:
+        return _corrected_sample(objective, optimum, rng)
+    return _normal_sample(optimum, 1.0, rng)
+
+
+def _climb(objective: Objective, optimum: Optimum, reach: float) -> Optimum:
+    """The pools' own mode, within ``reach`` sds of where their anchors are."""
+    dense = optimum.root.toarray() if sparse.issparse(optimum.root) else optimum.root
+    to_scores = np.linalg.pinv(dense) if optimum.has_curvature else dense.T
+
+    def is_near(point: np.ndarray) -> bool:
+        return bool(np.linalg.norm(to_scores @ (point - optimum.point)) < reach)
+
+    return maximise(objective, optimum.point, np.abs(dense).sum(1) > 0, optimum.root, is_near)
+
+
+def spread_chains(
+    objective: Objective, sample: Sample, rng: np.random.Generator, scout: bool = False
+) -> None:
+    """Add short chains over a sample, for a rough log Zhat there."""
+    for normaliser, targets, sensitivity in objective.simulated_terms_at(sample.points):
+        add_chains(normaliser, targets, sample, 64 * SHORT_RUN, rng, scout)
+        condense(
+            normaliser, targets, sensitivity, sample, 0.1 * normaliser.counts.mean() ** 0.5, rng
+        )
+
+
+def cover(
+    objective: Objective, rng: np.random.Generator, start: np.ndarray | None = None
+) -> tuple[Optimum, Sample]:
+    """The mode, and a sample of the posterior whose first point it is. The pools are still small."""
+    optimum = approach(objective, rng, start)
+    sample = _normal_sample(optimum, 1.0 if objective.kind == "posterior" else 0.5, rng)
+    # With n observations, a pool reaches root n times as many posterior sds.
+    stretch = np.sqrt(min(n.counts.mean() for n in objective.simulated))
+    for round_ in range(_MAX_ROUNDS):
+        spread_chains(objective, sample, rng, scout=not round_)
+        reach = (2.5 + np.sqrt(optimum.root.shape[1])) * stretch
+        optimum, previous = _climb(objective, optimum, reach), sample
+        sample = _posterior_sample(objective, optimum, rng)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            moves = np.abs(sample.means - previous.means) / previous.sds
+            growth = np.nan_to_num(sample.sds / previous.sds)
+        if not optimum.interrupted and np.nanmax(moves) < stretch and growth.max() < 1.6 * stretch:
+            return optimum, sample
+    if any(len(normaliser.pool.strata) > 1 for normaliser in objective.simulated):
+        labels = [s.label for n in objective.simulated for s in n.pool.strata[1:]]
+        raise DegenerateError(
+            f"The model is degenerate: wherever it resembles the data, a phase near {labels[0]} "
+            f"far outweighs them.{describe(objective, optimum.point)} Use terms that saturate (in "
+            "a network, gwesp for triangle and gwdegree for kstar)."
+        )
+    return optimum, sample

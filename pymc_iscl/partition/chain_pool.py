@@ -1,0 +1,258 @@
+"""A pool filled by Markov chains at many anchors, with a stratum for each phase."""
+
+from collections.abc import Callable
+from math import ceil
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_iscl.errors import DegenerateError, NotIntegrableError
+from pymc_iscl.partition.phases import Phase, advantages, find_phase
+from pymc_iscl.partition.records import Params, Recorder
+from pymc_iscl.partition.stratum import Stratum
+from pymc_iscl.simulation.base import Extreme, Simulator, State
+from pymc_iscl.simulation.bridge import LogZ, bridge
+from pymc_iscl.simulation.driver import Driver
+
+# The shortest run of a chain, in correlation times.
+SHORT_RUN = 3.0
+MAX_BYTES = 2**30
+_MAX_PAIRS = 2048
+_MAX_BISECTIONS = 12
+_MAX_PHASES = 4
+_SIDE_ANCHORS = 6
+# An extreme that is this many nats below a known point cannot matter.
+_NEGLIGIBLE = 40.0
+
+
+def paired(params: Params) -> list[np.ndarray]:
+    return [np.repeat(p, 2, axis=0) for p in params]
+
+
+class ChainPool:
+    """Grows as `extend` is called. ``starts(row, n)`` gives n events like a row's observations.
+
+    Each row's log Zhat is right up to a constant of its own. With ``absolute``, or with several
+    phases, bridges fix the constants to within ``bridge_se``.
+    """
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        simulator: Simulator,
+        starts: Callable[[int, int], list[Any]],
+        absolute: bool,
+    ) -> None:
+        self.recorder, self.simulator, self.starts = recorder, simulator, starts
+        self.driver = Driver(simulator, recorder.summarise, recorder.centres.size)
+        self.strata = [Stratum("the data", recorder, recorder.keep(recorder.centres[None])[0, 0])]
+        self.absolute, self.bridge_se = absolute, 0.3
+        # The length of all the main chains together, in correlation times.
+        self.effort = 0.0
+        self._scale = np.ones(())
+        self._extremes: list[Extreme] | None = None
+
+    @property
+    def main(self) -> Stratum:
+        return self.strata[0]
+
+    @property
+    def points(self) -> np.ndarray:
+        if len(self.strata) == 1:
+            return self.main.points
+        return np.concatenate([stratum.points for stratum in self.strata])
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return np.concatenate([stratum.log_weights for stratum in self.strata])
+
+    @property
+    def max_effort(self) -> float:
+        """The effort at which the points fill their memory."""
+        return MAX_BYTES / (self.main.points[0].nbytes + 24) / 1.2
+
+    def _phase_of(self, points: np.ndarray) -> np.ndarray:
+        """The stratum whose centre is nearest each point (M, ...); -1 where a chain ran away."""
+        flat = points.reshape(len(points), -1)
+        labels = np.zeros(len(flat), dtype=int)
+        if len(self.strata) > 1:
+            centres = np.array([s.centre.ravel() for s in self.strata]) / self._scale
+            labels = ((flat / self._scale) @ centres.T - (centres**2).sum(1) / 2).argmax(1)
+        return np.where(np.isfinite(flat).all(1), labels, -1)
+
+    def _chains_for(self, stratum: Stratum, rows: np.ndarray) -> tuple[list[State], bool]:
+        """Two chains for each entry of ``rows``, and whether any is new."""
+        states: list[State] = [None] * (2 * len(rows))
+        fresh = False
+        for row in np.unique(rows):
+            places = np.flatnonzero(np.repeat(rows, 2) == row)
+            known = stratum.states.get(row if stratum is self.main else 0)
+            fresh |= not known
+            known = known or self.driver.simulator.start(self.starts(row, len(places)))
+            for i, place in enumerate(places):
+                states[place] = known[i % len(known)]
+        return states, fresh
+
+    def _simulate(
+        self,
+        stratum: Stratum,
+        anchors: Params,
+        rows: np.ndarray,
+        n_times: float,
+        rng: np.random.Generator,
+    ) -> None:
+        driver, params, keep = self.driver, paired(anchors), self.recorder.keep
+        states, fresh = self._chains_for(stratum, rows)
+        if stratum is self.main and len(rows) >= 8:
+            before = driver.simulator
+            states, records, _ = driver.settle(states, params, SHORT_RUN, rng, fresh)
+            if driver.simulator is not before:
+                self._restart()
+                stratum = self.main
+            runs, remaining = [keep(records)], n_times - SHORT_RUN
+        else:
+            states, runs, remaining = driver.burn(states, params, rng, fresh), [], n_times
+        if remaining > 0.5:
+            # Where memory is short, the records are spaced until they are almost independent.
+            per_time = np.clip(3e4 / (len(states) * n_times), 1, 4)
+            spacing = ceil(driver.time / per_time)
+            n_records = max(6, ceil(remaining * max(driver.time, 1) / spacing))
+            states, points = driver.run(states, params, n_records, spacing, rng, keep=keep)
+            runs = [run[:, :: max(1, spacing // driver.spacing)] for run in runs] + [points]
+        points = np.concatenate(runs, axis=1)
+        stratum.add(anchors, rows, points)
+        stayed = np.flatnonzero(self._phase_of(points[:, -1]) == self.strata.index(stratum))
+        keys = np.repeat(rows, 2)[stayed] * (stratum is self.main)
+        stratum.states |= {key: [states[i] for i in stayed[keys == key]] for key in np.unique(keys)}
+        self.effort += len(states) * n_times * (stratum is self.main)
+
+    def _restart(self) -> None:
+        """Forget the points of chains that turned out to be stuck in one mode."""
+        self.strata, self.effort = [Stratum(self.main.label, self.recorder, self.main.centre)], 0.0
+
+    def _weigh(self, stratum: Stratum, rng: np.random.Generator) -> None:
+        """Solve for the weights, adding anchors between those that do not overlap."""
+        for _ in range(_MAX_BISECTIONS):
+            stratum.restrict(self._phase_of(stratum.points) == self.strata.index(stratum))
+            if not len(stratum.rows) and stratum is self.main:
+                raise NotIntegrableError(
+                    "every chain ran away from the data. Check that phi can be integrated, and "
+                    "use priors that exclude the values at which it cannot."
+                )
+            if not len(stratum.rows):
+                self.strata.remove(stratum)
+                return
+            stratum.weigh()
+            gaps = stratum.gaps(self.absolute or len(self.strata) > 1)
+            if not len(gaps):
+                return
+            if len(stratum.rows) + len(gaps) > _MAX_PAIRS:
+                break
+            midpoints = [p[gaps].mean(1).astype(p.dtype) for p in stratum.anchors]
+            self._simulate(stratum, midpoints, stratum.rows[gaps[:, 1]], 2 * SHORT_RUN, rng)
+        raise DegenerateError(
+            "the draws at plausible parameter values do not overlap, so their normalisers cannot "
+            "be compared. The model jumps between phases there, or has too many parameters for "
+            "one observation. Use tighter priors or fewer terms."
+        )
+
+    def _tie(self, stratum: Stratum, params: Params, rng: np.random.Generator) -> None:
+        states = [state for group in stratum.states.values() for state in group]
+        events = self.driver.simulator.events(states[:16])
+        value = [p[0] for p in params]
+        stratum.tie(params, bridge(self.driver.simulator, value, events, self.bridge_se, 60, rng))
+
+    def sharpen_ties(self, factor: float, rng: np.random.Generator) -> None:
+        self.bridge_se /= factor
+        for stratum in self.strata:
+            if stratum.tied and len(stratum.rows):
+                self._tie(stratum, stratum.tied[0], rng)
+
+    def _add_stratum(self, label: str, centre: np.ndarray) -> Stratum:
+        if len(self.strata) == _MAX_PHASES:
+            raise DegenerateError(
+                f"the model has more than {_MAX_PHASES} phases that its chains cannot cross, the "
+                f"last one near {label}. Use priors that weaken its interactions."
+            )
+        self.strata.append(Stratum(label, self.recorder, centre))
+        centres = np.array([stratum.centre.ravel() for stratum in self.strata], dtype=float)
+        points = self.main.points.reshape(len(self.main.points), -1)
+        spreads = np.nanmedian(np.abs(points - self.main.centre.ravel()), axis=0)
+        self._scale = np.hypot(np.ptp(centres, axis=0), 6 * spreads) + 1e-9
+        return self.strata[-1]
+
+    def _add_phase(self, label: str, phase: Phase, rng: np.random.Generator) -> None:
+        stratum = self._add_stratum(label, phase.centre)
+        stratum.states[0] = phase.states
+        self._simulate(stratum, phase.params, np.zeros(len(phase.states), int), 4 * SHORT_RUN, rng)
+        self._weigh(stratum, rng)
+        if stratum in self.strata:
+            self._tie(stratum, [p[-1:] for p in phase.params], rng)
+
+    def _look_for_phases(self, centre: Params, anchors: Params, rng: np.random.Generator) -> bool:
+        """Give each phase found a stratum. True if the chains are now tempered, and start over."""
+        if self._extremes is None:
+            self._extremes = self.simulator.extremes(rng)
+        points = [self.recorder.keep(e.record[None, None])[0, 0] for e in self._extremes]
+        known = [self.main.centre]
+        for extreme, point in sorted(
+            zip(self._extremes, points, strict=True), key=lambda pair: pair[0].event is None
+        ):
+            if extreme.label in [stratum.label for stratum in self.strata]:
+                continue
+            leads = np.min([advantages(self.recorder, point, k, anchors) for k in known], axis=0)
+            if extreme.event is None:
+                if leads.max() > -_NEGLIGIBLE:
+                    stratum = self._add_stratum(extreme.label, point)
+                    stratum.points = point[None]
+                    stratum.log_weights = np.log([max(1, extreme.multiplicity)])
+                continue
+            best = advantages(self.recorder, point, self.main.centre, anchors).argmax()
+            main = next(iter(self.main.states.values()))
+            at = [p[0] for p in centre], [p[best] for p in anchors]
+            phase = find_phase(self.driver, self.recorder, extreme, main, *at, rng)
+            if phase is None:
+                known.append(point)
+            elif self.driver.temper(main + phase.states):
+                self._restart()
+                return True
+            elif self._phase_of(phase.centre[None])[0] == 0:
+                self._add_phase(extreme.label, phase, rng)
+        return False
+
+    def extend(
+        self,
+        anchors: Params,
+        rows: np.ndarray,
+        n_times: float,
+        centre: Params,
+        rng: np.random.Generator,
+        scouted: Params | None = None,
+    ) -> None:
+        """Run two chains for ``n_times`` correlation times at each of the anchors (A, *core).
+
+        ``centre`` (1, *core) is a plausible value. Phases are looked for toward ``scouted`` values.
+        """
+        self._simulate(self.main, anchors, rows, n_times, rng)
+        if not len(self.main.log_weights):
+            flat = self.main.points[self._phase_of(self.main.points) >= 0]
+            self.main.centre = np.median(flat, axis=0) if len(flat) else self.main.centre
+        for stratum in [s for s in self.strata[1:] if len(s.rows)]:
+            best = np.argsort(-advantages(self.recorder, stratum.centre, self.main.centre, anchors))
+            chosen = best[:_SIDE_ANCHORS]
+            self._simulate(stratum, [p[chosen] for p in anchors], 0 * chosen, SHORT_RUN * 2, rng)
+        if scouted is not None and self.main.states and self._look_for_phases(centre, scouted, rng):
+            return self.extend(anchors, rows, n_times, centre, rng, scouted)
+        for stratum in [s for s in self.strata if len(s.rows)]:
+            self._weigh(stratum, rng)
+        if (self.absolute or len(self.strata) > 1) and not self.main.tied:
+            self._tie(self.main, centre, rng)
+
+    def errors(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
+        """Independent errors (n, B) of log Zhat, which add up: from chains, and from bridges."""
+        log_z, errors = zip(*(stratum.errors(params) for stratum in self.strata), strict=True)
+        shares = softmax(log_z, axis=0)
+        ties = [stratum.tied[1] if stratum.tied else LogZ(0, 0) for stratum in self.strata]
+        of_chains = np.vstack([error * share for error, share in zip(errors, shares, strict=True)])
+        return of_chains, shares * [[tie.se] for tie in ties]

@@ -1,0 +1,76 @@
+"""Look for a phase that the chains never visit, by starting others at the extremes of the space."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_iscl.partition.records import Params, Recorder
+from pymc_iscl.simulation.base import Extreme, State
+from pymc_iscl.simulation.driver import Driver
+
+# Probes lie at these shares of the way from the centre to the anchor that most favours an extreme.
+_SHARES = np.array([0.0, 0.5, 0.75, 1.0])
+_RUNS = 3
+_RECORDS = 8
+# Chains are in different phases if they stay this many sds apart.
+_APART = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """Chains that stay apart from the main ones, their mean point, and their parameters."""
+
+    states: list[State]
+    centre: np.ndarray
+    params: Params
+
+
+def advantages(
+    recorder: Recorder, point: np.ndarray, rival: np.ndarray, params: Params
+) -> np.ndarray:
+    """log phi at one point less log phi at another, for B values of the parameters."""
+    values = recorder.log_phi(np.array([point, rival]), params)
+    return values[:, 0] - values[:, 1]
+
+
+def _between(start: Params, end: Params, shares: np.ndarray) -> list[np.ndarray]:
+    pairs = zip(start, end, strict=True)
+    return [(a + np.multiply.outer(shares, b - a)).astype(a.dtype) for a, b in pairs]
+
+
+def _are_apart(sketches: np.ndarray, n_probes: int) -> np.ndarray:
+    """For each probe, whether its two chains differ by far more than they fluctuate."""
+    late = sketches[:, sketches.shape[1] // 2 :]
+    sds = np.fmax(np.median(np.nan_to_num(sketches[n_probes:].std(1)), axis=0), late.std(1))
+    gaps = np.abs(late[:n_probes].mean(1) - late[n_probes:].mean(1))
+    return (gaps > _APART * np.maximum(sds[:n_probes], sds[n_probes:]) + 1e-9).any(1)
+
+
+def find_phase(
+    driver: Driver,
+    recorder: Recorder,
+    extreme: Extreme,
+    main: list[State],
+    centre: Params,
+    favoured: Params,
+    rng: np.random.Generator,
+) -> Phase | None:
+    """The phase in which a chain from the extreme stays, while those from ``main`` stay away.
+
+    ``centre`` and ``favoured`` are one value each of the parameters.
+    """
+    probes = _between(centre, favoured, _SHARES)
+    strays = driver.simulator.start([extreme.event] * len(_SHARES))
+    locals_ = [main[i % len(main)] for i in range(len(_SHARES))]
+    for run in range(_RUNS):
+        params = [np.concatenate([p, p]) for p in probes]
+        states = driver.burn(strays + locals_, params, rng, fresh=run == 0)
+        states, points = driver.run(
+            states, params, _RECORDS * 2**run, driver.spacing, rng, keep=recorder.keep
+        )
+        apart = np.flatnonzero(_are_apart(recorder.sketch(points, params), len(strays)))
+        if not apart.size:
+            return None
+        strays, locals_ = ([states[i + shift] for i in apart] for shift in (0, len(strays)))
+        probes = [p[apart] for p in probes]
+    return Phase(strays, points[apart[-1], -_RECORDS:].mean(0), probes)

@@ -1,0 +1,40 @@
+"""A family's pseudo-likelihood estimate, as the place where its chains first run."""
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+from pymc_iscl.simulation.family import Changes
+
+_MAX_STEPS = 50
+
+
+def maximise_pseudo_likelihood(
+    changes: Changes, origin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The estimate (K,) and its information (K, K). A weak pull to ``origin`` keeps them finite."""
+    differences, (n_sites, n_values) = changes.differences, changes.offsets.shape
+    weights = np.repeat(changes.weights, n_values)
+    squares = differences.power(2).T @ weights
+    ridge = np.diag(0.1 * squares / np.maximum((differences != 0).T @ weights, 1e-300) + 1e-9)
+    of_site = sparse.kron(sparse.eye_array(n_sites), np.ones((1, n_values)), format="csr")
+
+    def assess(eta: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = (differences @ eta).reshape(n_sites, n_values) + changes.offsets
+        totals = np.logaddexp(0, logsumexp(logits, axis=1))
+        loss = changes.weights @ totals + (eta - origin) @ ridge @ (eta - origin) / 2
+        return loss, np.exp(logits - totals[:, None]).ravel()
+
+    eta = origin
+    loss, chances = assess(eta)
+    for _ in range(_MAX_STEPS):
+        means = of_site @ (differences * chances[:, None])
+        second = differences.T @ (differences * (weights * chances)[:, None])
+        information = (second - means.T @ (means * changes.weights[:, None])).toarray() + ridge
+        slope = differences.T @ (weights * chances) + ridge @ (eta - origin)
+        step = np.linalg.solve(information, slope)
+        trials = ((eta - s * step, *assess(eta - s * step)) for s in 0.5 ** np.arange(30))
+        if step @ slope < 1e-3 or not (better := next((t for t in trials if t[1] < loss), None)):
+            break
+        eta, loss, chances = better
+    return eta, information
