@@ -56,5 +56,6 @@ def _remove(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable]:
 
 
 # Samplers canonicalize before they differentiate, so the gradient is that of the total too.
-optdb["canonicalize"].register("iscl_remove_site", _remove, "fast_run", "fast_compile")
+# A pass over the whole graph comes before the rewrite that drops the sum of a scalar.
+optdb["canonicalize"].register("iscl_remove_site", in2out(_remove), "fast_run", "fast_compile")
 optdb.register("iscl_remove_sites", in2out(_remove), "minimum_compile", position=0.05)

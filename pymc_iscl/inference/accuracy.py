@@ -61,8 +61,8 @@ class TermError:
     """A term's effect on posterior means and sds, in posterior sds.
 
     ``replicated`` (2, n, V) holds the effect of each replicate's error, and ``cut`` (2, V) that
-    of the bias, as from mass near the end of the range of floating point. ``absolute`` is the typical error
-    of the log-likelihood itself.
+    of the bias, as from mass near the end of the range of floating point. ``absolute`` is
+    the typical error of the log-likelihood itself.
     """
 
     replicated: np.ndarray

@@ -1,6 +1,7 @@
 """Come near the mode of a model with chain pools, by guarded Newton steps on short runs."""
 
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
@@ -36,29 +37,25 @@ def _limit(objective: Objective, reach: float | None) -> None:
         normaliser.survey.limit(reach)
 
 
-def _guess(
-    objective: Objective, point: np.ndarray, cautious: bool, rng: np.random.Generator
-) -> np.ndarray:
-    """The mode that the families' pseudo-likelihoods suggest, where all the terms have one."""
-    for normaliser in objective.simulated:
-        family, survey = normaliser.term.family, normaliser.survey
-        if family is None or not (guess := survey.guess(family, normaliser.values, cautious)):
-            return point
-        survey.adopt(guess)
-    _limit(objective, 1e6)
-    return find_mode(objective, rng, point).point
+def _guesses(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
+    """The modes that the families' pseudo-likelihoods and bases suggest, if every term has them."""
+    guesses = [
+        n.survey.guesses(n.term.family, n.values) if n.term.family else [] for n in objective.simulated
+    ]
+    points = []
+    for expansions in zip(*guesses, strict=False):
+        for normaliser, expansion in zip(objective.simulated, expansions, strict=True):
+            normaliser.survey.adopt(expansion)
+        _limit(objective, 1e6)
+        points.append(find_mode(objective, rng).point)
+    return points
 
 
-def _first_point(
-    objective: Objective, start: np.ndarray | None, rng: np.random.Generator
-) -> np.ndarray:
-    initial = objective.variables.initial if start is None else start
-    for attempt in range(_START_TRIES):
-        if attempt < 2:
-            point = start if start is not None and not attempt else None
-            point = _guess(objective, initial, bool(attempt), rng) if point is None else point
-        else:
-            point = initial + attempt / 2 * rng.uniform(-1, 1, len(initial)) * objective.free
+def _first_point(objective: Objective, starts: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """The first of the starts, or of some points around the last, at which the chains stay finite."""
+    initial = starts[-1]
+    jitters = (k * rng.uniform(-1, 1, len(initial)) * objective.free for k in range(1, _START_TRIES))
+    for point in chain(starts, (initial + jitter for jitter in jitters)):
         if _survey(objective, point, 1, rng):
             return point
     raise NotIntegrableError(
@@ -84,7 +81,10 @@ def approach(
     """A point from which importance sampling reaches the mode, with a rough curvature."""
     surveys = [normaliser.survey for normaliser in objective.simulated]
     n_observations = sum(survey.n_observations for survey in surveys)
-    point, reach, refusals = _first_point(objective, start, rng), _FIRST_REACH, 0
+    guesses = _guesses(objective, rng)
+    starts = guesses or [objective.variables.initial]
+    point = _first_point(objective, starts if start is None else [start, *starts], rng)
+    reach, refusals = _FIRST_REACH, 0
 
     def gain(new: np.ndarray, reach: float | None) -> float:
         _limit(objective, reach)
@@ -97,20 +97,30 @@ def approach(
             replan(objective, np.array([optimum.point, point]), rng)
         return optimum, gain(optimum.point, reach)
 
-    for _ in range(_MAX_ROUNDS):
-        optimum, predicted = newton(reach)
-        before = [survey.expansion for survey in surveys]
-        if predicted < min(_NEAR, reach / 8) and all(e.is_settled for e in before):
-            return optimum
+    def step(new: np.ndarray, attempts: int) -> bool:
+        """Survey a new point, and move there if it is better."""
+        nonlocal point
+        before, hoped = [survey.expansion for survey in surveys], gain(new, None)
         # The slopes at the two ends bound the true gain, so their mean estimates it.
-        hoped = gain(optimum.point, None)
-        surveyed = _survey(objective, optimum.point, 1 if predicted > _FAR else 2, rng)
-        if surveyed and hoped + gain(optimum.point, None) > -_NEAR:
-            point, reach = optimum.point, min(reach * (2 if refusals else 8), 1e12)
-            continue
+        if _survey(objective, new, attempts, rng) and hoped + gain(new, None) > -_NEAR:
+            point = new
+            return True
         for survey, expansion in zip(surveys, before, strict=True):
             survey.adopt(expansion)
-        reach, refusals = min(reach, hoped) / 4, refusals + 1
+        return False
+
+    if guesses and point is not guesses[-1] and newton(1e3)[1] > _FAR:
+        # The chains may have left the data's phase. The base is then the better start.
+        step(guesses[-1], 1)
+    for _ in range(_MAX_ROUNDS):
+        optimum, predicted = newton(reach)
+        if predicted < min(_NEAR, reach / 8) and all(s.expansion.is_settled for s in surveys):
+            return optimum
+        used = min(reach, gain(optimum.point, None))
+        if step(optimum.point, 1 if predicted > _FAR else 2):
+            reach = max(reach, used * (2 if refusals else 8))
+            continue
+        reach, refusals = used / 4, refusals + 1
         if reach < 0.2 or refusals == _MAX_REFUSALS:
             break
     # Next to a phase transition the steps stall, yet the data may be well within reach.

@@ -55,7 +55,7 @@ def add_chains(
     scout: bool = False,
     draws: np.ndarray | None = None,
 ) -> None:
-    """Spend ``effort`` correlation times at anchors from the sample, or at given ``draws`` of it."""
+    """Spend ``effort`` correlation times at anchors from the sample, or at some ``draws`` of it."""
     n_rows, n_free = targets.shape[1], sample.points.shape[1]
     if draws is None:
         n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, 64 if effort < 5e4 else 128))
@@ -85,7 +85,7 @@ def condense(
     goal: float,
     rng: np.random.Generator,
 ) -> None:
-    """Put the pool to use, through the smallest stand-in that moves the posterior under ``goal``."""
+    """Put the pool to use, through a small stand-in that moves the posterior under ``goal``."""
     pool, params, n_free = normaliser.pool, _flat(targets), sample.points.shape[1]
     points = pool.points
     affordable = _CALIBRATION_WORK // points.size
@@ -165,7 +165,7 @@ def refine_chains(
     tolerance: float | None,
     rng: np.random.Generator,
 ) -> TermError:
-    """Simulate until the error is near the goal. Raises at once if ``tolerance`` is out of reach."""
+    """Simulate until the error is near the goal. Raises early if ``tolerance`` is out of reach."""
     pool = normaliser.pool
     for step in range(_MAX_STEPS):
         error, from_bridges = _errors(normaliser, targets, sensitivity, sample)

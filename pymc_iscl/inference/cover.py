@@ -86,7 +86,7 @@ def spread_chains(
 def cover(
     objective: Objective, rng: np.random.Generator, start: np.ndarray | None = None
 ) -> tuple[Optimum, Sample]:
-    """The mode, and a sample of the posterior whose first point it is. The pools are still small."""
+    """The mode, and a sample of the posterior whose first point it is. The pools stay small."""
     optimum = approach(objective, rng, start)
     sample = _normal_sample(optimum, 1.0 if objective.kind == "posterior" else 0.5, rng)
     # With n observations, a pool reaches root n times as many posterior sds.

@@ -4,6 +4,7 @@ import numpy as np
 
 from pymc_iscl.inference.accuracy import Sample
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE
+from pymc_iscl.inference.cover import cover
 from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.mode import find_mode
 from pymc_iscl.inference.objective import Objective
@@ -46,13 +47,13 @@ def _score_covariance(objective: Objective, optimum: Optimum) -> np.ndarray:
 
 def fit_likelihood(objective: Objective, method: str, rng: np.random.Generator) -> Estimate:
     check_estimable(objective.variables, objective.free)
-    optimum = find_mode(objective, rng)
+    optimum = cover(objective, rng)[0] if objective.simulated else find_mode(objective, rng)
     problem = irregularity(objective, optimum, objective.variables)
     n_free = optimum.root.shape[1]
     monte_carlo = np.full((n_free, n_free), np.nan)
     covariance = np.eye(n_free)
     if not problem:
-        errors = refine(objective, _axes_sample(optimum), DEFAULT_TOLERANCE, rng)
+        errors = refine(objective, _axes_sample(optimum), DEFAULT_TOLERANCE, rng, strict=False)
         if worst(errors) > 10 * DEFAULT_TOLERANCE and not any(
             n.term.pool for n in objective.normalisers
         ):

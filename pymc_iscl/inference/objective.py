@@ -130,7 +130,7 @@ class Objective:
         return Normaliser(*arguments) if term.family is None else ExactNormaliser(*arguments)
 
     def _is_factor(self, site: Apply) -> bool:
-        """Whether a term's log density adds straight to the model's, as it does outside mixtures."""
+        """Whether a term's log density adds straight to the model's, as outside mixtures."""
         return site.outputs[0] in self._factors
 
     @property

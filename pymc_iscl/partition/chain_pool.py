@@ -209,15 +209,15 @@ class ChainPool:
                     stratum.log_weights = np.log([max(1, extreme.multiplicity)])
                 continue
             best = advantages(self.recorder, point, self.main.centre, anchors).argmax()
-            main = next(iter(self.main.states.values()))
+            main = self.driver.simulator.start(self.starts(0, 4))
             at = [p[0] for p in centre], [p[best] for p in anchors]
-            phase = find_phase(self.driver, self.recorder, extreme, main, *at, rng)
+            phase = find_phase(self.driver, self.recorder, extreme, main, self.main.centre, *at, rng)
             if phase is None:
                 known.append(point)
             elif self.driver.temper(main + phase.states):
                 self._restart()
                 return True
-            elif self._phase_of(phase.centre[None])[0] == 0:
+            elif phase.is_remote and self._phase_of(phase.centre[None])[0] == 0:
                 self._add_phase(extreme.label, phase, rng)
         return False
 
@@ -235,19 +235,22 @@ class ChainPool:
         ``centre`` (1, *core) is a plausible value. Phases are looked for toward ``scouted`` values.
         """
         self._simulate(self.main, anchors, rows, n_times, rng)
-        if not len(self.main.log_weights):
-            flat = self.main.points[self._phase_of(self.main.points) >= 0]
-            self.main.centre = np.median(flat, axis=0) if len(flat) else self.main.centre
         for stratum in [s for s in self.strata[1:] if len(s.rows)]:
             best = np.argsort(-advantages(self.recorder, stratum.centre, self.main.centre, anchors))
             chosen = best[:_SIDE_ANCHORS]
             self._simulate(stratum, [p[chosen] for p in anchors], 0 * chosen, SHORT_RUN * 2, rng)
-        if scouted is not None and self.main.states and self._look_for_phases(centre, scouted, rng):
+        if scouted is not None and self._look_for_phases(centre, scouted, rng):
             return self.extend(anchors, rows, n_times, centre, rng, scouted)
         for stratum in [s for s in self.strata if len(s.rows)]:
             self._weigh(stratum, rng)
         if (self.absolute or len(self.strata) > 1) and not self.main.tied:
-            self._tie(self.main, centre, rng)
+            self._tie(self.main, self._safest(centre), rng)
+
+    def _safest(self, centre: Params) -> Params:
+        """Parameters at which the main chains are least likely to leave their phase."""
+        main = self.main
+        leads = [advantages(self.recorder, s.centre, main.centre, main.anchors) for s in self.strata[1:]]
+        return [p[[np.max(leads, axis=0).argmin()]] for p in main.anchors] if leads else centre
 
     def errors(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
         """Independent errors (n, B) of log Zhat, which add up: from chains, and from bridges."""

@@ -44,7 +44,7 @@ class Mixture:
 
 
 def _first_guess(mean_log_phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """log Z by the trapezoid rule along a tree; ``mean_log_phi[k, j]`` is over anchor j's points."""
+    """log Z by the trapezoid rule along a tree; ``mean_log_phi[k, j]`` is over j's points."""
     rises = np.maximum(mean_log_phi - np.diag(mean_log_phi), -1e100)
     tree = csgraph.minimum_spanning_tree(1 + np.abs(rises + rises.T))
     order, parents = csgraph.breadth_first_order(tree, 0, directed=False)

@@ -18,11 +18,15 @@ _APART = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Phase:
-    """Chains that stay apart from the main ones, their mean point, and their parameters."""
+    """Chains that stay apart from the main ones, their mean point, and their parameters.
+
+    It ``is_remote`` unless it was the main chains that left the data behind.
+    """
 
     states: list[State]
     centre: np.ndarray
     params: Params
+    is_remote: bool
 
 
 def advantages(
@@ -51,13 +55,14 @@ def find_phase(
     recorder: Recorder,
     extreme: Extreme,
     main: list[State],
+    typical: np.ndarray,
     centre: Params,
     favoured: Params,
     rng: np.random.Generator,
 ) -> Phase | None:
     """The phase in which a chain from the extreme stays, while those from ``main`` stay away.
 
-    ``centre`` and ``favoured`` are one value each of the parameters.
+    ``typical`` is a point like the data. ``centre`` and ``favoured`` are one value each of the parameters.
     """
     probes = _between(centre, favoured, _SHARES)
     strays = driver.simulator.start([extreme.event] * len(_SHARES))
@@ -73,4 +78,5 @@ def find_phase(
             return None
         strays, locals_ = ([states[i + shift] for i in apart] for shift in (0, len(strays)))
         probes = [p[apart] for p in probes]
-    return Phase(strays, points[apart[-1], -_RECORDS:].mean(0), probes)
+    stray, local = points[[apart[-1], apart[-1] + len(points) // 2], -_RECORDS:].mean(1)
+    return Phase(strays, stray, probes, ((stray - local) * ((stray + local) / 2 - typical)).sum() > 0)

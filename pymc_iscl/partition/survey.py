@@ -52,18 +52,17 @@ class Survey:
         self._log_z = pytensor.shared(np.zeros(self.n_rows), shape=shape[:1])
         self._in_mean, self._in_variance = (pytensor.shared(np.zeros(0)) for _ in range(2))
 
-    def guess(self, family: Family, values: np.ndarray, cautious: bool) -> Expansion | None:
-        """What the pseudo-likelihood suggests, or if ``cautious`` the family's base."""
+    def guesses(self, family: Family, values: np.ndarray) -> list[Expansion]:
+        """Stand-ins for runs that match the data: at the pseudo-likelihood estimate, and the base."""
         events = family.to_events(values[:: ceil(len(values) / _GUESS_EVENTS)])
         if (changes := family.changes(events)) is None:
-            return None
+            return []
         origin = family.base(events)[0]
         eta, information = maximise_pseudo_likelihood(changes, origin)
         root = np.linalg.cholesky(information / len(events)).T * np.sqrt(len(eta))
-        drawn = self._mean + np.vstack([root, -root])
-        params = [np.tile(origin if cautious else eta, (self.n_rows, 1))]
-        drawn = np.broadcast_to(drawn, (self.n_rows, *drawn.shape))
-        return Expansion(params, drawn, np.zeros(self.n_rows), {}, self.pool.driver.time)
+        drawn = np.tile(self._mean + np.vstack([root, -root]), (self.n_rows, 1, 1))
+        zeros, time = np.zeros(self.n_rows), self.pool.driver.time
+        return [Expansion([np.tile(e, (self.n_rows, 1))], drawn, zeros, {}, time) for e in (eta, origin)]
 
     def run(
         self, params: Params, n_free: int, attempts: int, rng: np.random.Generator
