@@ -18,6 +18,7 @@ from pymc_iscl.partition.fixed import GivenPlan
 from pymc_iscl.partition.fused import FusedLogZ
 from pymc_iscl.partition.grid import Plan, Targets
 from pymc_iscl.partition.pool import Pool
+from pymc_iscl.simulation.automatic import simulator_for
 from pymc_iscl.simulation.base import Simulator
 from pymc_iscl.simulation.family import Family
 from pymc_iscl.supports import Support
@@ -53,9 +54,11 @@ class Term:
 
     @cached_property
     def simulator(self) -> Simulator:
-        from pymc_iscl.simulation.automatic import simulator_for
+        return self.simulator_at(None)
 
-        return simulator_for(self.energy, self.support, self.typical)
+    def simulator_at(self, example: Sequence[np.ndarray] | None) -> Simulator:
+        """A simulator that may use the shapes of one value of the parameters."""
+        return self.family or simulator_for(self.energy, self.support, self.typical, example)
 
     def reduce(self, values: Any) -> Any:
         """What the energy takes, given an array or a tensor of the variable's values."""
@@ -121,10 +124,6 @@ class FamilyTerm(Term):
     @cached_property
     def needs_chains(self) -> bool:
         return self.exact_log_z(self.energy.params) is None
-
-    @cached_property
-    def simulator(self) -> Simulator:
-        return self.family
 
     def reduce(self, values: Any) -> Any:
         if isinstance(self.value_support, Statistics):

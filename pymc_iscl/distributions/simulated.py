@@ -55,7 +55,7 @@ class SimulatedNormaliser(Normaliser):
             else Recorder(term.energy, term.typical)
         )
         self.path, self._tuned = self.recorder.path, tuned
-        self.pool = ChainPool(self.recorder, term.simulator, self.starts, absolute)
+        self.pool = ChainPool(self.recorder, term.simulator_at(example), self.starts, absolute)
         self.survey = Survey(self.pool, *flatten_data(reduced, term.support.shape, rows.row_of))
         self.anchoring: Anchoring | None = None
         # The size of the last stand-in, and the larger pool against which it is checked.

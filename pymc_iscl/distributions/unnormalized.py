@@ -73,6 +73,7 @@ def _log_z_unprepared(
         return log_z_graph(term.energy, params, *map(pt.as_tensor, (points, log_weights, centre)))
     log_z = OnDemandLogZ(term, evaluate(value) if is_data(value) else None, bool(op.prepared))
     if all(isinstance(var, Constant) for var in graph_inputs(params)):
+        log_z.resolver = Resolver(thorough=True)
         return pt.as_tensor(log_z.log_z([evaluate(param) for param in params]), dtype="float64")
     return log_z(*params)
 

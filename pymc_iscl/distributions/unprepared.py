@@ -61,7 +61,8 @@ def draw_events(
     targets, row_of = targets_at(term, params, None)
     rows = row_of if size is None else np.broadcast_to(row_of, tuple(size))
     try:
-        x = draw(resolver, targets, rows.ravel(), rng)
+        x = term.exact_draws(targets.at(0, rows.ravel()), rng)
+        x = draw(resolver, targets, rows.ravel(), rng) if x is None else x
     except UnsupportedError:
         if term.pool is None:
             raise

@@ -40,7 +40,8 @@ def _limit(objective: Objective, reach: float | None) -> None:
 def _guesses(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
     """The modes that the families' pseudo-likelihoods and bases suggest, if every term has them."""
     guesses = [
-        n.survey.guesses(n.term.family, n.values) if n.term.family else [] for n in objective.simulated
+        n.survey.guesses(n.term.family, n.values) if n.term.family else []
+        for n in objective.simulated
     ]
     points = []
     for expansions in zip(*guesses, strict=False):
@@ -51,10 +52,14 @@ def _guesses(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]
     return points
 
 
-def _first_point(objective: Objective, starts: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """The first of the starts, or of some points around the last, at which the chains stay finite."""
+def _first_point(
+    objective: Objective, starts: list[np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    """The first of the starts, or of some points around the last, where the chains stay finite."""
     initial = starts[-1]
-    jitters = (k * rng.uniform(-1, 1, len(initial)) * objective.free for k in range(1, _START_TRIES))
+    jitters = (
+        k * rng.uniform(-1, 1, len(initial)) * objective.free for k in range(1, _START_TRIES)
+    )
     for point in chain(starts, (initial + jitter for jitter in jitters)):
         if _survey(objective, point, 1, rng):
             return point

@@ -81,18 +81,16 @@ class ChainPool:
             labels = ((flat / self._scale) @ centres.T - (centres**2).sum(1) / 2).argmax(1)
         return np.where(np.isfinite(flat).all(1), labels, -1)
 
-    def _chains_for(self, stratum: Stratum, rows: np.ndarray) -> tuple[list[State], bool]:
-        """Two chains for each entry of ``rows``, and whether any is new."""
+    def _chains_for(self, stratum: Stratum, rows: np.ndarray) -> list[State]:
+        """Two chains for each entry of ``rows``."""
         states: list[State] = [None] * (2 * len(rows))
-        fresh = False
         for row in np.unique(rows):
             places = np.flatnonzero(np.repeat(rows, 2) == row)
             known = stratum.states.get(row if stratum is self.main else 0)
-            fresh |= not known
             known = known or self.driver.simulator.start(self.starts(row, len(places)))
             for i, place in enumerate(places):
                 states[place] = known[i % len(known)]
-        return states, fresh
+        return states
 
     def _simulate(
         self,
@@ -103,16 +101,16 @@ class ChainPool:
         rng: np.random.Generator,
     ) -> None:
         driver, params, keep = self.driver, paired(anchors), self.recorder.keep
-        states, fresh = self._chains_for(stratum, rows)
+        states = self._chains_for(stratum, rows)
         if stratum is self.main and len(rows) >= 8:
             before = driver.simulator
-            states, records, _ = driver.settle(states, params, SHORT_RUN, rng, fresh)
+            states, records, _ = driver.settle(states, params, SHORT_RUN, rng)
             if driver.simulator is not before:
                 self._restart()
                 stratum = self.main
             runs, remaining = [keep(records)], n_times - SHORT_RUN
         else:
-            states, runs, remaining = driver.burn(states, params, rng, fresh), [], n_times
+            states, runs, remaining = driver.burn(states, params, rng), [], n_times
         if remaining > 0.5:
             # Where memory is short, the records are spaced until they are almost independent.
             per_time = np.clip(3e4 / (len(states) * n_times), 1, 4)
@@ -211,7 +209,9 @@ class ChainPool:
             best = advantages(self.recorder, point, self.main.centre, anchors).argmax()
             main = self.driver.simulator.start(self.starts(0, 4))
             at = [p[0] for p in centre], [p[best] for p in anchors]
-            phase = find_phase(self.driver, self.recorder, extreme, main, self.main.centre, *at, rng)
+            phase = find_phase(
+                self.driver, self.recorder, extreme, main, self.main.centre, *at, rng
+            )
             if phase is None:
                 known.append(point)
             elif self.driver.temper(main + phase.states):
@@ -249,7 +249,9 @@ class ChainPool:
     def _safest(self, centre: Params) -> Params:
         """Parameters at which the main chains are least likely to leave their phase."""
         main = self.main
-        leads = [advantages(self.recorder, s.centre, main.centre, main.anchors) for s in self.strata[1:]]
+        leads = [
+            advantages(self.recorder, s.centre, main.centre, main.anchors) for s in self.strata[1:]
+        ]
         return [p[[np.max(leads, axis=0).argmin()]] for p in main.anchors] if leads else centre
 
     def errors(self, params: Params) -> tuple[np.ndarray, np.ndarray]:

@@ -69,7 +69,7 @@ def find_phase(
     locals_ = [main[i % len(main)] for i in range(len(_SHARES))]
     for run in range(_RUNS):
         params = [np.concatenate([p, p]) for p in probes]
-        states = driver.burn(strays + locals_, params, rng, fresh=run == 0)
+        states = driver.burn(strays + locals_, params, rng)
         states, points = driver.run(
             states, params, _RECORDS * 2**run, driver.spacing, rng, keep=recorder.keep
         )
@@ -79,4 +79,6 @@ def find_phase(
         strays, locals_ = ([states[i + shift] for i in apart] for shift in (0, len(strays)))
         probes = [p[apart] for p in probes]
     stray, local = points[[apart[-1], apart[-1] + len(points) // 2], -_RECORDS:].mean(1)
-    return Phase(strays, stray, probes, ((stray - local) * ((stray + local) / 2 - typical)).sum() > 0)
+    return Phase(
+        strays, stray, probes, ((stray - local) * ((stray + local) / 2 - typical)).sum() > 0
+    )

@@ -43,7 +43,8 @@ class Survey:
         self.pool, self.energy, self._mean = pool, pool.recorder.energy, observed.mean(0)
         counts = np.bincount(rows)
         self.n_rows, self.n_observations = len(counts), len(rows)
-        shares = np.arange(width := min(counts.max(), ceil(_OBSERVED / len(counts)))) / width
+        width = min(int(counts.max()), ceil(_OBSERVED / len(counts)))
+        shares = np.arange(width) / width
         picks = (np.cumsum(counts) - counts)[:, None] + (shares * counts[:, None]).astype(int)
         self._observed = observed[np.argsort(rows, kind="stable")[picks]]
         shape = (self.n_rows, None, *self.energy.event_shape)
@@ -53,7 +54,7 @@ class Survey:
         self._in_mean, self._in_variance = (pytensor.shared(np.zeros(0)) for _ in range(2))
 
     def guesses(self, family: Family, values: np.ndarray) -> list[Expansion]:
-        """Stand-ins for runs that match the data: at the pseudo-likelihood estimate, and the base."""
+        """Made-up runs that match the data: at the pseudo-likelihood estimate, and at the base."""
         events = family.to_events(values[:: ceil(len(values) / _GUESS_EVENTS)])
         if (changes := family.changes(events)) is None:
             return []
@@ -62,7 +63,9 @@ class Survey:
         root = np.linalg.cholesky(information / len(events)).T * np.sqrt(len(eta))
         drawn = np.tile(self._mean + np.vstack([root, -root]), (self.n_rows, 1, 1))
         zeros, time = np.zeros(self.n_rows), self.pool.driver.time
-        return [Expansion([np.tile(e, (self.n_rows, 1))], drawn, zeros, {}, time) for e in (eta, origin)]
+        return [
+            Expansion([np.tile(e, (self.n_rows, 1))], drawn, zeros, {}, time) for e in (eta, origin)
+        ]
 
     def run(
         self, params: Params, n_free: int, attempts: int, rng: np.random.Generator
@@ -72,7 +75,7 @@ class Survey:
         Chains carried over from elsewhere could stay in a phase that the data do not belong to.
         """
         driver = self.pool.driver
-        each = 2 * ceil((16 if driver.simulator.needs_tuning else 4) / self.n_rows)
+        each = 2 * ceil((32 if driver.simulator.is_vectorised else 4) / self.n_rows)
         events = [e for row in range(self.n_rows) for e in self.pool.starts(row, each)]
         n_times = max(4, 5 * n_free / len(events))
         states, records, is_settled = driver.settle(
@@ -80,7 +83,6 @@ class Survey:
             [np.repeat(p, each, axis=0) for p in params],
             n_times,
             rng,
-            fresh=True,
             attempts=attempts,
         )
         drawn = records.reshape(self.n_rows, -1, *records.shape[2:])

@@ -35,7 +35,8 @@ class Simulator(ABC):
     # A nominal figure from a formula, never a timing, so that a seed decides the result.
     seconds_per_sweep: float
     is_thread_safe = False
-    needs_tuning = True
+    # Whether a call costs much the same for a few chains as for dozens.
+    is_vectorised = True
 
     @abstractmethod
     def start(self, events: Sequence[Any]) -> list[State]:

@@ -49,7 +49,7 @@ def _descend(
 
     def visit(states: list[Any], t: float, first: bool = False) -> tuple[list[Any], np.ndarray]:
         params = [np.full((_CHAINS, 1), t)]
-        states, gaps, _ = driver.settle(states, params, n_times, rng, first, 8 if first else 3)
+        states, gaps, _ = driver.settle(states, params, n_times, rng, 8 if first else 3)
         return states, gaps[..., 0]
 
     starts = driver.simulator.start([events[i % len(events)] for i in range(_CHAINS)])

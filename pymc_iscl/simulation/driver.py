@@ -14,7 +14,6 @@ from pymc_iscl.simulation.running import progress, run_chains
 MAX_SECONDS = 4 * 3600
 BURN_IN = 1.5
 RECORDS_PER_TIME = 4
-_TUNING_SWEEPS = 48
 # Chains slower than this many sweeps are tempered, if the simulator can be.
 _SLOW = 300
 _SLICE_SECONDS, _SLICE_ELEMENTS = 20.0, 2**23
@@ -71,11 +70,10 @@ class Driver:
         return list(states), np.concatenate(kept, axis=1)
 
     def burn(
-        self, states: Sequence[State], params: Params, rng: np.random.Generator, fresh: bool = False
+        self, states: Sequence[State], params: Params, rng: np.random.Generator
     ) -> list[State]:
-        """Chains that have adjusted to new parameters; ``fresh`` ones have never been tuned."""
-        tuning = _TUNING_SWEEPS * (fresh and self.simulator.needs_tuning)
-        return self.run(states, params, 1, ceil(BURN_IN * self.time) + tuning, rng, tune=True)[0]
+        """Chains that have adjusted to new parameters."""
+        return self.run(states, params, 1, ceil(BURN_IN * self.time), rng, tune=True)[0]
 
     def temper(self, states: Sequence[State]) -> list[State] | None:
         """Switch to the tempered simulator, if there is one, and restart the chains on it."""
@@ -91,7 +89,6 @@ class Driver:
         params: Params,
         n_times: float,
         rng: np.random.Generator,
-        fresh: bool = False,
         attempts: int = 12,
     ) -> tuple[list[State], np.ndarray, bool]:
         """Run pairs of chains until a run of ``n_times`` correlation times is in equilibrium.
@@ -99,17 +96,17 @@ class Driver:
         Returns the states, the records of the last run, and whether it was.
         """
         for _ in range(attempts):
-            states, spacing = self.burn(states, params, rng, fresh), self.spacing
+            states, spacing = self.burn(states, params, rng), self.spacing
             n_records = max(12, ceil(n_times * self.time / spacing))
             states, records = self.run(states, params, n_records, spacing, rng)
             summaries = self.summarise(records[:, :64], params)
             assumed, measured = self.time, spacing * correlation_time(summaries)
-            fresh, drifting = False, is_drifting(summaries)
+            drifting = is_drifting(summaries)
             if np.isfinite(measured):
                 self.time = float(np.clip(measured, assumed / 3, 5 * assumed))
             if self.time <= max(1.6 * assumed, 2) and not drifting:
                 return states, records, True
             self.time = max(self.time, 1.5 * assumed)
             if self.time > _SLOW and (tempered := self.temper(states)):
-                states, fresh = tempered, True
+                states = tempered
         return list(states), records, False

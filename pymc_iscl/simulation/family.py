@@ -35,7 +35,7 @@ class Family(Simulator):
     """
 
     is_thread_safe = True
-    needs_tuning = False
+    is_vectorised = False
     names: Sequence[str]
     support: Support
 
@@ -86,7 +86,7 @@ class _Line(Simulator):
     def __init__(self, family: Family, origin: np.ndarray, direction: np.ndarray) -> None:
         self.family, self.origin, self.direction = family, origin, direction
         self.seconds_per_sweep = family.seconds_per_sweep
-        self.is_thread_safe, self.needs_tuning = family.is_thread_safe, family.needs_tuning
+        self.is_thread_safe, self.is_vectorised = family.is_thread_safe, family.is_vectorised
 
     def start(self, events: Sequence[Any]) -> list[State]:
         return self.family.start(events)
