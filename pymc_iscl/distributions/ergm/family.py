@@ -13,6 +13,7 @@ from pymc_iscl.distributions.ergm.formula import Formula
 from pymc_iscl.distributions.ergm.impute import redraw_ties
 from pymc_iscl.distributions.ergm.proposal import Blocks, stratify
 from pymc_iscl.distributions.ergm.pseudo import fit_independent, independent_pairs, toggles
+from pymc_iscl.distributions.ergm.recessions import recessions
 from pymc_iscl.distributions.ergm.sampler import Mix, run_chain
 from pymc_iscl.simulation.base import Extreme, State
 from pymc_iscl.simulation.family import Changes, Family
@@ -131,6 +132,9 @@ class NetworkFamily(Family):
     def changes(self, events: Sequence[Any]) -> Changes:
         rows, weights = toggles(self.formula, list(events), np.ones(len(self.names), bool))
         return Changes(sparse.csr_array(rows), np.zeros((len(rows), 1)), weights)
+
+    def recessions(self, values: np.ndarray) -> np.ndarray:
+        return recessions(self.formula, self.to_events(values))
 
     def extremes(self, rng: np.random.Generator) -> list[Extreme]:
         found = [Extreme("the empty graph", self.formula.measure(_NO_TIES)[0], _NO_TIES, 1)]

@@ -102,5 +102,8 @@ class PatternFamily(Family):
     def is_valid(self, eta: TensorVariable) -> TensorVariable:
         return eta[1] <= 0
 
+    def recessions(self, values: np.ndarray) -> np.ndarray:
+        return -np.eye(2)[(values == 0).all(0)]
+
     def extremes(self, rng: np.random.Generator) -> list[Extreme]:
         return [Extreme("the empty pattern", np.zeros(2), np.empty((0, 2)))]
