@@ -51,7 +51,7 @@ class ExactNormaliser(Normaliser):
         nudge: TensorVariable | None = None,
     ) -> tuple[TensorVariable, TensorVariable]:
         term, rows = self.term, self.rows.select(params)
-        log_z = term.exact_log_z(rows) + (0 if nudge is None else nudge)
+        log_z = pt.add(term.exact_log_z(rows), 0 if nudge is None else nudge)
         pointwise = term.energy(term.reduce(value), params) - self.rows.spread(log_z)
         if not len(self.data):
             return pointwise, pointwise.sum()

@@ -38,7 +38,7 @@ def _limit(objective: Objective, reach: float | None) -> None:
 
 
 def _guesses(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
-    """The modes that the families' pseudo-likelihoods and bases suggest, if every term has them."""
+    """The modes that the families' bases and pseudo-likelihoods suggest, if every term has them."""
     guesses = [
         n.survey.guesses(n.term.family, n.values) if n.term.family else []
         for n in objective.simulated
@@ -114,9 +114,9 @@ def approach(
             survey.adopt(expansion)
         return False
 
-    if guesses and point is not guesses[-1] and newton(1e3)[1] > _FAR:
-        # The chains may have left the data's phase. The base is then the better start.
-        step(guesses[-1], 1)
+    if guesses and point is guesses[0]:
+        # The pseudo-likelihood estimate may lie in another phase, so it has to earn its place.
+        step(guesses[1], 1)
     for _ in range(_MAX_ROUNDS):
         optimum, predicted = newton(reach)
         if predicted < min(_NEAR, reach / 8) and all(s.expansion.is_settled for s in surveys):

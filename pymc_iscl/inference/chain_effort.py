@@ -119,7 +119,8 @@ def _errors(
     )
     errors = np.vstack([of_chains, of_bridges])
     # Where the draws are sparse, log Zhat is low by half its variance. That widens a posterior.
-    bias = (of_chains**2).sum(0) / 2 / np.abs(sensitivity).sum(-1).clip(1)
+    centred = of_chains - (of_chains @ sample.weights)[:, None]
+    bias = (centred**2).sum(0) / 2 / np.abs(sensitivity).sum(-1).clip(1)
     bias = np.abs(sample.response(bias[None]))[:, 0]
     replicated = sample.response(errors) * np.sqrt(len(errors))
     from_bridges = np.linalg.norm(sample.response(of_bridges), axis=1).max()

@@ -1,7 +1,6 @@
 """Place a model's chain pools over its posterior, in rounds, until the two agree."""
 
 import numpy as np
-from scipy import sparse
 from scipy.special import softmax
 
 from pymc_iscl.errors import DegenerateError
@@ -63,13 +62,12 @@ def _posterior_sample(objective: Objective, optimum: Optimum, rng: np.random.Gen
 
 def _climb(objective: Objective, optimum: Optimum, reach: float) -> Optimum:
     """The pools' own mode, within ``reach`` sds of where their anchors are."""
-    dense = optimum.root.toarray() if sparse.issparse(optimum.root) else optimum.root
-    to_scores = np.linalg.pinv(dense) if optimum.has_curvature else dense.T
+    to_scores = np.linalg.pinv(optimum.root) if optimum.has_curvature else optimum.root.T
 
     def is_near(point: np.ndarray) -> bool:
         return bool(np.linalg.norm(to_scores @ (point - optimum.point)) < reach)
 
-    return maximise(objective, optimum.point, np.abs(dense).sum(1) > 0, optimum.root, is_near)
+    return maximise(objective, optimum.point, abs(optimum.root).sum(1) > 0, optimum.root, is_near)
 
 
 def spread_chains(

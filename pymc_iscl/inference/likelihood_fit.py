@@ -1,7 +1,11 @@
 """Maximum likelihood (GA) and the MAP, on adaptive pools."""
 
+from typing import Any
+
 import numpy as np
 
+from pymc_iscl.distributions.normaliser import Normaliser
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.inference.accuracy import Sample
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE
 from pymc_iscl.inference.cover import cover
@@ -11,6 +15,7 @@ from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
 from pymc_iscl.inference.refine import precision_error, refine, worst
 from pymc_iscl.inference.report import as_estimate, check_estimable, irregularity
+from pymc_iscl.partition.grid import Targets
 
 # With fewer observations per parameter, the spread of their scores is too noisy to use.
 _SANDWICH_ROWS = 20
@@ -45,6 +50,14 @@ def _score_covariance(objective: Objective, optimum: Optimum) -> np.ndarray:
     return scores @ scores.T
 
 
+def _log_z(normaliser: Normaliser, targets: Targets) -> Any:
+    """log Zhat of each entry of the batch, or a function that bridges to it."""
+    log_z, row_of = normaliser.log_z(targets)[0], normaliser.rows.row_of
+    if isinstance(normaliser, SimulatedNormaliser) and (anchoring := normaliser.anchoring):
+        return lambda: (log_z + anchoring.of_rows)[row_of]
+    return log_z[row_of]
+
+
 def fit_likelihood(objective: Objective, method: str, rng: np.random.Generator) -> Estimate:
     check_estimable(objective.variables, objective.free)
     optimum = cover(objective, rng)[0] if objective.simulated else find_mode(objective, rng)
@@ -65,7 +78,7 @@ def fit_likelihood(objective: Objective, method: str, rng: np.random.Generator) 
         optimum, monte_carlo = polished, change @ monte_carlo @ change.T
         covariance = _score_covariance(objective, optimum) + monte_carlo
     pairs = zip(objective.normalisers, objective.targets(optimum.point[None]), strict=True)
-    log_z = {n.name: n.log_z(targets)[0, n.rows.row_of] for n, targets in pairs}
+    log_z = {n.name: _log_z(n, targets) for n, targets in pairs}
     return as_estimate(
         method, objective.variables, optimum, covariance, monte_carlo, log_z, problem
     )

@@ -131,7 +131,7 @@ class ChainPool:
 
     def _weigh(self, stratum: Stratum, rng: np.random.Generator) -> None:
         """Solve for the weights, adding anchors between those that do not overlap."""
-        for _ in range(_MAX_BISECTIONS):
+        for bisection in range(_MAX_BISECTIONS):
             stratum.restrict(self._phase_of(stratum.points) == self.strata.index(stratum))
             if not len(stratum.rows) and stratum is self.main:
                 raise NotIntegrableError(
@@ -145,6 +145,11 @@ class ChainPool:
             gaps = stratum.gaps(self.absolute or len(self.strata) > 1)
             if not len(gaps):
                 return
+            if len(self.strata) > 1 and bisection >= 3:
+                # These anchors lie where the phase barely survives, and chains between them leave.
+                groups = stratum.groups[stratum.chain_of // 2]
+                stratum.restrict(groups == np.bincount(groups).argmax())
+                continue
             if len(stratum.rows) + len(gaps) > _MAX_PAIRS:
                 break
             midpoints = [p[gaps].mean(1).astype(p.dtype) for p in stratum.anchors]
@@ -155,16 +160,22 @@ class ChainPool:
             "one observation. Use tighter priors or fewer terms."
         )
 
-    def _tie(self, stratum: Stratum, params: Params, rng: np.random.Generator) -> None:
+    def _tie(self, stratum: Stratum, centre: Params, rng: np.random.Generator) -> None:
+        """Bridge at an anchor in the thick of the others, where the chains keep to their phase."""
+        params, rivals = centre, [s.centre for s in self.strata if s is not stratum]
+        if rivals:
+            leads = [advantages(self.recorder, stratum.centre, r, stratum.anchors) for r in rivals]
+            chosen = np.argsort(np.min(leads, axis=0))[len(stratum.rows) * 2 // 3]
+            params = [p[[chosen]] for p in stratum.anchors]
         states = [state for group in stratum.states.values() for state in group]
-        events = self.driver.simulator.events(states[:16])
-        value = [p[0] for p in params]
+        events, value = self.driver.simulator.events(states[:16]), [p[0] for p in params]
         stratum.tie(params, bridge(self.driver.simulator, value, events, self.bridge_se, 60, rng))
+        stratum.rows_when_tied = len(stratum.rows)
 
     def sharpen_ties(self, factor: float, rng: np.random.Generator) -> None:
         self.bridge_se /= factor
         for stratum in self.strata:
-            if stratum.tied and len(stratum.rows):
+            if stratum.tied:
                 self._tie(stratum, stratum.tied[0], rng)
 
     def _add_stratum(self, label: str, centre: np.ndarray) -> Stratum:
@@ -184,11 +195,8 @@ class ChainPool:
         stratum = self._add_stratum(label, phase.centre)
         stratum.states[0] = phase.states
         self._simulate(stratum, phase.params, np.zeros(len(phase.states), int), 4 * SHORT_RUN, rng)
-        self._weigh(stratum, rng)
-        if stratum in self.strata:
-            self._tie(stratum, [p[-1:] for p in phase.params], rng)
 
-    def _look_for_phases(self, centre: Params, anchors: Params, rng: np.random.Generator) -> bool:
+    def _look_for_phases(self, anchors: Params, rng: np.random.Generator) -> bool:
         """Give each phase found a stratum. True if the chains are now tempered, and start over."""
         if self._extremes is None:
             self._extremes = self.simulator.extremes(rng)
@@ -206,11 +214,9 @@ class ChainPool:
                     stratum.points = point[None]
                     stratum.log_weights = np.log([max(1, extreme.multiplicity)])
                 continue
-            best = advantages(self.recorder, point, self.main.centre, anchors).argmax()
             main = self.driver.simulator.start(self.starts(0, 4))
-            at = [p[0] for p in centre], [p[best] for p in anchors]
             phase = find_phase(
-                self.driver, self.recorder, extreme, main, self.main.centre, *at, rng
+                self.driver, self.recorder, extreme, main, self.main.centre, anchors, rng
             )
             if phase is None:
                 known.append(point)
@@ -239,20 +245,13 @@ class ChainPool:
             best = np.argsort(-advantages(self.recorder, stratum.centre, self.main.centre, anchors))
             chosen = best[:_SIDE_ANCHORS]
             self._simulate(stratum, [p[chosen] for p in anchors], 0 * chosen, SHORT_RUN * 2, rng)
-        if scouted is not None and self._look_for_phases(centre, scouted, rng):
+        if scouted is not None and self._look_for_phases(scouted, rng):
             return self.extend(anchors, rows, n_times, centre, rng, scouted)
         for stratum in [s for s in self.strata if len(s.rows)]:
             self._weigh(stratum, rng)
-        if (self.absolute or len(self.strata) > 1) and not self.main.tied:
-            self._tie(self.main, self._safest(centre), rng)
-
-    def _safest(self, centre: Params) -> Params:
-        """Parameters at which the main chains are least likely to leave their phase."""
-        main = self.main
-        leads = [
-            advantages(self.recorder, s.centre, main.centre, main.anchors) for s in self.strata[1:]
-        ]
-        return [p[[np.max(leads, axis=0).argmin()]] for p in main.anchors] if leads else centre
+        for stratum in self.strata if self.absolute or len(self.strata) > 1 else ():
+            if len(stratum.rows) > 2 * stratum.rows_when_tied:
+                self._tie(stratum, centre, rng)
 
     def errors(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
         """Independent errors (n, B) of log Zhat, which add up: from chains, and from bridges."""

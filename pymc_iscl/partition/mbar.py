@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -90,7 +91,7 @@ def join(log_phi: LogPhi, anchor_of: np.ndarray) -> Mixture:
         return log_mixture.sum() + counts @ log_z, log_mixture, overlap
 
     members = sparse.csr_array((1 / counts[anchor_of], (np.arange(len(anchor_of)), anchor_of)))
-    log_z, tree = _first_guess(sum(values @ members[block] for block, values in scan()))
+    log_z, tree = _first_guess(reduce(np.add, (values @ members[b] for b, values in scan())))
     loss, log_mixture, overlap = assess(log_z)
     reach = 2.0
     for _ in range(_MAX_STEPS):

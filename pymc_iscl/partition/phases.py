@@ -8,8 +8,8 @@ from pymc_iscl.partition.records import Params, Recorder
 from pymc_iscl.simulation.base import Extreme, State
 from pymc_iscl.simulation.driver import Driver
 
-# Probes lie at these shares of the way from the centre to the anchor that most favours an extreme.
-_SHARES = np.array([0.0, 0.5, 0.75, 1.0])
+# Probes lie at these shares of the way between the anchors that favour an extreme least and most.
+_SHARES = np.array([0.2, 0.5, 0.65, 0.8, 1.0])
 _RUNS = 3
 _RECORDS = 8
 # Chains are in different phases if they stay this many sds apart.
@@ -56,15 +56,16 @@ def find_phase(
     extreme: Extreme,
     main: list[State],
     typical: np.ndarray,
-    centre: Params,
-    favoured: Params,
+    anchors: Params,
     rng: np.random.Generator,
 ) -> Phase | None:
     """The phase in which a chain from the extreme stays, while those from ``main`` stay away.
 
-    ``typical`` is a point like the data. ``centre`` and ``favoured`` are one value each of the parameters.
+    ``typical`` is a point like the data, and ``anchors`` (A, *core) are plausible parameters.
     """
-    probes = _between(centre, favoured, _SHARES)
+    leads = advantages(recorder, recorder.keep(extreme.record[None, None])[0, 0], typical, anchors)
+    least, most = ([p[i] for p in anchors] for i in (leads.argmin(), leads.argmax()))
+    probes = _between(least, most, _SHARES)
     strays = driver.simulator.start([extreme.event] * len(_SHARES))
     locals_ = [main[i % len(main)] for i in range(len(_SHARES))]
     for run in range(_RUNS):
@@ -79,6 +80,5 @@ def find_phase(
         strays, locals_ = ([states[i + shift] for i in apart] for shift in (0, len(strays)))
         probes = [p[apart] for p in probes]
     stray, local = points[[apart[-1], apart[-1] + len(points) // 2], -_RECORDS:].mean(1)
-    return Phase(
-        strays, stray, probes, ((stray - local) * ((stray + local) / 2 - typical)).sum() > 0
-    )
+    is_remote = ((stray - local) * ((stray + local) / 2 - typical)).sum() > 0
+    return Phase(strays, stray, probes, is_remote)

@@ -34,6 +34,7 @@ class Stratum:
         self.label, self.recorder, self.centre = label, recorder, centre
         self.states: dict[int, list[State]] = {}
         self.tied: tuple[Params, LogZ] | None = None
+        self.rows_when_tied = 0
         self.anchors: list[np.ndarray] = []
         self.rows = self.chain_of = self._leaders = self._anchor_of = np.zeros(0, dtype=int)
         self.points, self.log_weights = np.zeros(0), np.zeros(0)
@@ -90,7 +91,7 @@ class Stratum:
         """The closest pairs (n, 2) of anchors that should overlap, and are in different groups."""
         groups, links = self.groups, self._leaders[self.mixture.tree]
         links = links[groups[links[:, 0]] != groups[links[:, 1]]]
-        if across_rows or self.tied:
+        if across_rows:
             return links
         serves = np.zeros((groups.max() + 1, self.rows.max() + 1), dtype=bool)
         serves[groups, self.rows] = True

@@ -54,7 +54,7 @@ class Survey:
         self._in_mean, self._in_variance = (pytensor.shared(np.zeros(0)) for _ in range(2))
 
     def guesses(self, family: Family, values: np.ndarray) -> list[Expansion]:
-        """Made-up runs that match the data: at the pseudo-likelihood estimate, and at the base."""
+        """Made-up runs that match the data: at the base, and at the pseudo-likelihood estimate."""
         events = family.to_events(values[:: ceil(len(values) / _GUESS_EVENTS)])
         if (changes := family.changes(events)) is None:
             return []
@@ -64,7 +64,7 @@ class Survey:
         drawn = np.tile(self._mean + np.vstack([root, -root]), (self.n_rows, 1, 1))
         zeros, time = np.zeros(self.n_rows), self.pool.driver.time
         return [
-            Expansion([np.tile(e, (self.n_rows, 1))], drawn, zeros, {}, time) for e in (eta, origin)
+            Expansion([np.tile(e, (self.n_rows, 1))], drawn, zeros, {}, time) for e in (origin, eta)
         ]
 
     def run(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import cloudpickle
@@ -71,9 +71,10 @@ def run_chains(
     else:
         # Kernels that are vectorised across chains need many in each job.
         n_jobs = min(seconds / _PROCESS_JOB, n_chains // 32)
-    parts = np.array_split(np.arange(n_chains), max(1, int(n_jobs)))
+    ends = np.linspace(0, n_chains, max(1, int(n_jobs)) + 1).astype(int)
+    parts = [slice(*pair) for pair in pairwise(ends)]
     jobs = [
-        ([states[i] for i in part], [p[part] for p in params], n_records, spacing, int(seed), tune)
+        (states[part], [p[part] for p in params], n_records, spacing, int(seed), tune)
         for part, seed in zip(parts, rng.integers(2**62, size=len(parts)), strict=True)
     ]
     results = []
