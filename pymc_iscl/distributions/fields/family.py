@@ -13,6 +13,7 @@ from pymc_iscl.simulation.family import Family
 from pymc_iscl.supports import Discrete
 
 _MAX_ENUMERATED_BITS = 20
+_SWEEPS_PER_REDRAW = 2
 
 
 class FieldFamily(Family):
@@ -21,6 +22,10 @@ class FieldFamily(Family):
     def __init__(self, graph: Graph, labels: Sequence[int]) -> None:
         self.graph, self.labels, self.n_colours = graph, np.array(labels), len(labels)
         self.seconds_per_sweep = graph.seconds_per_sweep(self.n_colours)
+
+    def at_sites(self, arrays: np.ndarray) -> np.ndarray:
+        """The entries (n, n_sites, ...) of arrays (n, *support.shape, ...)."""
+        return arrays
 
     @abstractmethod
     def to_colours(self, values: np.ndarray) -> np.ndarray:
@@ -72,6 +77,31 @@ class FieldFamily(Family):
                 part[:] = self.count(trace.reshape(-1, n_sites)).reshape(part.shape)
                 colours[chains] = trace[:, -1]
         return list(colours), records
+
+    def redraw(
+        self,
+        values: np.ndarray,
+        free: np.ndarray,
+        eta: np.ndarray,
+        seed: int,
+        evidence: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Values (N, *shape) after a reversible move of their ``free`` entries, at eta (N, K).
+
+        ``evidence`` (N, *shape, n_colours) is added to the field.
+        """
+        rows = np.flatnonzero(free.reshape(len(free), -1).any(1))
+        if not len(rows):
+            return values
+        colours, (coupling, field) = self.to_colours(values[rows]), self.potentials(eta[rows])
+        if evidence is not None:
+            field = field + self.at_sites(evidence[rows])
+        is_own = colours[..., None] == np.arange(self.n_colours)
+        field = np.where(self.at_sites(free[rows])[..., None], field, np.where(is_own, 0, -np.inf))
+        rng, values = np.random.default_rng(seed), values.copy()
+        trace = self.graph.advance(colours, coupling, field, 1, _SWEEPS_PER_REDRAW, rng)
+        values[rows] = self.from_colours(trace[:, 0])
+        return values
 
     def extremes(self, rng: np.random.Generator) -> list[Extreme]:
         noise = rng.integers(self.n_colours, size=(1, self.graph.n_sites), dtype=np.uint8)

@@ -41,8 +41,12 @@ class PottsFamily(FieldFamily):
             *(f"sites of colour {c}" for c in range(1, n_colours) if field),
         ]
 
+    def at_sites(self, arrays: np.ndarray) -> np.ndarray:
+        flat = arrays.reshape(len(arrays), self.mask.size, *arrays.shape[1 + self.mask.ndim :])
+        return flat.compress(self.mask.ravel(), axis=1)
+
     def to_colours(self, values: np.ndarray) -> np.ndarray:
-        return values.astype(np.uint8).reshape(len(values), -1).compress(self.mask.ravel(), axis=1)
+        return self.at_sites(values.astype(np.uint8))
 
     def from_colours(self, colours: np.ndarray) -> np.ndarray:
         values = np.zeros((len(colours), *self.mask.shape), np.min_scalar_type(-self.n_colours))

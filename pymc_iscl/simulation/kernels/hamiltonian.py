@@ -15,9 +15,9 @@ from pymc_iscl.simulation.kernels.bases import MAX_DENSE, Base, Gaussian, times
 from pymc_iscl.simulation.kernels.density import Density, gradient_of
 from pymc_iscl.simulation.kernels.metric import improve_factor, widest_sds
 from pymc_iscl.simulation.kernels.walk import Chain, Heat, Kernel, Walk
-from pymc_iscl.supports import Support
+from pymc_iscl.supports import Interval, Support
 
-_MAX_LEAPS = 64
+_MAX_LEAPS = 256
 _WINDOW_ELEMENTS = 2**23
 # An energy error beyond this marks a trajectory as unstable, wherever it ends.
 _DIVERGENT = 100.0
@@ -45,6 +45,9 @@ class HamiltonianKernel(Kernel):
         outputs = [values, pt.zeros_like(positions) if gradient is None else gradient]
         self.density = Density(positions, params, outputs)
         self.seconds_per_sweep = 1e-6 + 6e-8 * prod(shape) + 4e-9 * self.density.size
+        self.has_two_ends = np.zeros(prod(shape), dtype=bool)
+        if isinstance(support, Interval):
+            self.has_two_ends = np.isfinite(support.upper - support.lower).ravel()
         super().__init__(energy, support, typical)
 
     def to_positions(self, events: np.ndarray) -> np.ndarray:
@@ -101,6 +104,7 @@ def _kick_and_drift(
 class HamiltonianWalk(Walk):
     """A sweep is one trajectory, about a quarter turn of the widest direction."""
 
+    kernel: HamiltonianKernel
     warm_up, refresher = 110, 10
     first_step, target_chance = 0.3, 0.8
 
@@ -137,12 +141,20 @@ class HamiltonianWalk(Walk):
             # A wall stops steps of any size: the remedy is a shorter trajectory.
             blocked = (point.value == -np.inf) & (np.abs(work) < _DIVERGENT)
             self.adapt_steps(np.where(blocked, 0.6, chances))
+        if self.kernel.has_two_ends.any():
+            self.change_ends()
         if tune and self.heat is None:
             self.blocked += blocked.mean()
             self.window.append((self.point.position.copy(), self.point.gradient.copy()))
             longest = np.clip(_WINDOW_ELEMENTS // position.size, 4, 24)
             if len(self.window) >= np.clip(self.tuning.age // 4, 4, longest):
                 self.learn()
+
+    def change_ends(self) -> None:
+        """Send some coordinates to the other end of their range: a short hop for angles."""
+        near = np.abs(self.positions) > self.rng.uniform(1, 4, (len(self.steps), 1))
+        chosen = near & self.kernel.has_two_ends & (self.rng.random(near.shape) < 0.3)
+        self.accept(self.evaluate(np.where(chosen, -self.positions, self.positions)), self.zeros)
 
     def learn(self) -> None:
         positions, gradients = (np.stack(each, axis=1) for each in zip(*self.window, strict=True))
