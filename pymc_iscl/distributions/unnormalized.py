@@ -20,14 +20,13 @@ from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import convert_observed
 from pymc_iscl.distributions.site import Site
 from pymc_iscl.distributions.stamp import Stamp
-from pymc_iscl.distributions.unprepared import DrawEvents, OnDemandLogZ, draw_events
+from pymc_iscl.distributions.unprepared import DrawEvents, OnDemandLogZ, Source
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.trace import as_parameter
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.graphs import evaluate, is_data
 from pymc_iscl.partition.fixed import points_in_support
 from pymc_iscl.partition.general import log_z_graph
-from pymc_iscl.partition.on_demand import Resolver
 from pymc_iscl.partition.pool import Pool
 from pymc_iscl.supports import Support
 from pymc_iscl.term import Term
@@ -58,7 +57,7 @@ class UnnormalizedRV(RandomVariable):
         return self.term.value_support.shape
 
     def rng_fn(self, rng: np.random.Generator, *args: Any) -> np.ndarray:
-        return draw_events(self.term, Resolver(), args[:-1], args[-1], rng)
+        return Source(self.term).draw(args[:-1], args[-1], rng)
 
 
 def _log_z_unprepared(
@@ -71,11 +70,11 @@ def _log_z_unprepared(
         points, log_weights = points_in_support(term.pool, term.support)
         centre = points[np.where(log_weights > -np.inf, log_weights, np.inf).argmin()]
         return log_z_graph(term.energy, params, *map(pt.as_tensor, (points, log_weights, centre)))
-    log_z = OnDemandLogZ(term, evaluate(value) if is_data(value) else None, bool(op.prepared))
+    data = term.reduce(evaluate(value)) if is_data(value) else None
     if all(isinstance(var, Constant) for var in graph_inputs(params)):
-        log_z.resolver = Resolver(thorough=True)
-        return pt.as_tensor(log_z.log_z([evaluate(param) for param in params]), dtype="float64")
-    return log_z(*params)
+        log_z = Source(term, thorough=True).log_z([evaluate(param) for param in params], data)
+        return pt.as_tensor(log_z, dtype="float64")
+    return OnDemandLogZ(term, data, bool(op.prepared))(*params)
 
 
 @_logprob.register(UnnormalizedRV)

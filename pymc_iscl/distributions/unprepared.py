@@ -10,13 +10,15 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable
 
 from pymc_iscl.distributions.rows import distinct_rows, flatten_data
-from pymc_iscl.errors import NotIntegrableError, NotPreparedError, UnsupportedError
+from pymc_iscl.errors import NotIntegrableError, NotPreparedError
 from pymc_iscl.in_python import InPython
-from pymc_iscl.partition.fixed import GivenPlan
+from pymc_iscl.partition.automatic import needs_chains
+from pymc_iscl.partition.chain_resolver import ChainResolver
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.on_demand import Resolver
-from pymc_iscl.simulation.resampling import draw, resample
-from pymc_iscl.term import Term
+from pymc_iscl.partition.records import recorder_for
+from pymc_iscl.simulation.resampling import draw
+from pymc_iscl.term import FamilyTerm, Term
 
 
 def targets_at(
@@ -47,41 +49,67 @@ def targets_at(
     return targets, row_of
 
 
-def draw_events(
-    term: Term,
-    resolver: Resolver,
-    params: Sequence[np.ndarray],
-    size: Sequence[int] | None,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Draws of shape (*size, *event); without a size, one for each entry of the batch."""
-    support = term.support
-    if size is not None and prod(size) == 0:
-        return np.empty((*size, *support.shape), support.dtype)
-    targets, row_of = targets_at(term, params, None)
-    rows = row_of if size is None else np.broadcast_to(row_of, tuple(size))
-    try:
-        x = term.exact_draws(targets.at(0, rows.ravel()), rng)
-        x = draw(resolver, targets, rows.ravel(), rng) if x is None else x
-    except UnsupportedError:
-        if term.pool is None:
-            raise
-        plan = GivenPlan(term.pool, targets)
-        x = resample(plan.grid, plan.frame_of_row, targets, rows.ravel(), rng)
-    return x.reshape(rows.shape + support.shape).astype(support.dtype)
+class Source:
+    """A term's log Z and draws at any parameters. It keeps recent pools for the next call."""
+
+    def __init__(self, term: Term, thorough: bool = False) -> None:
+        self.term, self._resolver = term, Resolver(thorough=thorough)
+        self._chains: ChainResolver | None = None
+        # A fixed seed: the same calls give the same log Z.
+        self._rng = np.random.default_rng(0)
+
+    def _chains_for(self, targets: Targets) -> ChainResolver:
+        if self._chains is None:
+            term, example = self.term, [param[0, 0] for param in targets.params]
+            recorder = recorder_for(term.energy, term.typical, example)
+            [start] = (
+                [term.start] if isinstance(term, FamilyTerm) else term.events(term.typical[None])
+            )
+            self._chains = ChainResolver(recorder, term.simulator_at(example), start)
+        return self._chains
+
+    def log_z(self, params: Sequence[np.ndarray], value: np.ndarray | None) -> np.ndarray:
+        """For a batch of parameters, as precisely as the observations ``value`` need."""
+        targets, row_of = targets_at(self.term, params, value)
+        if self.term.needs_chains:
+            rows = targets.at(0, slice(None))
+            log_z = self._chains_for(targets).log_z(rows, targets.n_observations, self._rng)
+        else:
+            precision = 0.03 / np.sqrt(max(targets.n_observations, 10))
+            log_z = self._resolver.resolve(targets, precision)[1]
+        return np.asarray(log_z[row_of])
+
+    def draw_by_chains(
+        self, params: Sequence[np.ndarray], size: Sequence[int], rng: np.random.Generator
+    ) -> list[Any]:
+        """A flat list of the simulator's events."""
+        targets, row_of = targets_at(self.term, params, None)
+        rows = np.broadcast_to(row_of, tuple(size)).ravel()
+        return self._chains_for(targets).draw(targets.at(0, slice(None)), rows, rng)
+
+    def draw(
+        self, params: Sequence[np.ndarray], size: Sequence[int] | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Values of shape (*size, *event); without a size, one for each entry of the batch."""
+        term, support = self.term, self.term.value_support
+        if size is not None and prod(size) == 0:
+            return np.empty((*size, *support.shape), support.dtype)
+        targets, row_of = targets_at(term, params, None)
+        rows = row_of if size is None else np.broadcast_to(row_of, tuple(size))
+        if term.family or needs_chains(support):
+            events = self.draw_by_chains(params, rows.shape, rng)
+            x = term.family.to_values(events) if term.family else np.array(events)
+        else:
+            exact = term.exact_draws(targets.at(0, rows.ravel()), rng)
+            x = draw(self._resolver, targets, rows.ravel(), rng) if exact is None else exact
+        return x.reshape(rows.shape + support.shape).astype(support.dtype)
 
 
-class _InPython(InPython):
-    def __init__(self, term: Term) -> None:
-        self.term, self.resolver = term, Resolver()
-
-
-class OnDemandLogZ(_InPython):
+class OnDemandLogZ(InPython):
     """log Z for a batch of parameters. It is right at any value, but has no gradient."""
 
     def __init__(self, term: Term, value: np.ndarray | None, stale: bool) -> None:
-        super().__init__(term)
-        self.value, self.stale = value, stale
+        self.term, self.source, self.value, self.stale = term, Source(term), value, stale
 
     def make_node(self, *params: Variable) -> Apply:
         cores = zip(params, self.term.energy.signature.param_ndims, strict=True)
@@ -89,14 +117,9 @@ class OnDemandLogZ(_InPython):
         shape = pt.add(0, *batches).type.shape
         return Apply(self, params, [pt.tensor(shape=shape)])
 
-    def log_z(self, params: Sequence[np.ndarray]) -> np.ndarray:
-        targets, row_of = targets_at(self.term, params, self.value)
-        precision = 0.03 / np.sqrt(max(targets.n_observations, 10))
-        return np.asarray(self.resolver.resolve(targets, precision)[1][row_of])
-
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         try:
-            outputs[0][0] = self.log_z(inputs)
+            outputs[0][0] = self.source.log_z(inputs, self.value)
         except NotIntegrableError:
             outputs[0][0] = np.full(targets_at(self.term, inputs, None)[1].shape, np.inf)
 
@@ -112,12 +135,11 @@ class OnDemandLogZ(_InPython):
         )
 
 
-class DrawEvents(_InPython):
+class DrawEvents(InPython):
     """Stands in for the random variable in compiled functions, and keeps pools between calls."""
 
     def __init__(self, term: Term, output_type: Any) -> None:
-        super().__init__(term)
-        self.output_type = output_type
+        self.source, self.output_type = Source(term), output_type
 
     def make_node(self, rng: Variable, *size_and_params: Variable) -> Apply:
         return Apply(self, [rng, *size_and_params], [rng.type(), self.output_type()])
@@ -128,4 +150,4 @@ class DrawEvents(_InPython):
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         rng, size, *params = inputs
         outputs[0][0] = rng = deepcopy(rng)
-        outputs[1][0] = draw_events(self.term, self.resolver, params, size, rng)
+        outputs[1][0] = self.source.draw(params, size, rng)

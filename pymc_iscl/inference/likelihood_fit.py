@@ -8,6 +8,7 @@ from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.inference.accuracy import Sample
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE
+from pymc_iscl.inference.boundary import refuse_recessions
 from pymc_iscl.inference.cover import cover
 from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.mode import find_mode
@@ -60,6 +61,7 @@ def _log_z(normaliser: Normaliser, targets: Targets) -> Any:
 
 def fit_likelihood(objective: Objective, method: str, rng: np.random.Generator) -> Estimate:
     check_estimable(objective.variables, objective.free)
+    refuse_recessions(objective)
     optimum = cover(objective, rng)[0] if objective.simulated else find_mode(objective, rng)
     problem = irregularity(objective, optimum, objective.variables)
     n_free = optimum.root.shape[1]

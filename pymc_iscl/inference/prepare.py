@@ -1,5 +1,6 @@
 """Fit a model's pools, for use with PyMC's own functions."""
 
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.refine import worst
 from pymc_iscl.inference.run import run_until_accurate
 from pymc_iscl.inference.session import activity, check_tolerance, generator, restored_on_failure
+from pymc_iscl.simulation.running import workers
 
 _PILOT = {"draws": 400, "chains": 2, "quiet": True}
 
@@ -17,6 +19,8 @@ _PILOT = {"draws": 400, "chains": 2, "quiet": True}
 def prepare(
     *,
     tolerance: float | None = DEFAULT_TOLERANCE,
+    cores: int | None = None,
+    executor: Executor | None = None,
     model: pm.Model | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
@@ -31,6 +35,10 @@ def prepare(
     tolerance : float or None
         The error that Zhat may add to a posterior mean or sd, in posterior sds. With None,
         a larger error raises nothing.
+    cores : int, optional
+        The number of threads that run Markov chains for pools. By default, one for each core.
+    executor : Executor, optional
+        Runs those chains in place of threads. The result is the same.
     model : Model, optional
     random_seed : int or Generator, optional
     progressbar : bool
@@ -42,7 +50,11 @@ def prepare(
     """
     model, rng = pm.modelcontext(model), generator(random_seed)
     check_tolerance(tolerance)
-    with restored_on_failure(model), activity("Fitting pools", progressbar):
+    with (
+        restored_on_failure(model),
+        workers(executor, cores),
+        activity("Fitting pools", progressbar),
+    ):
         objective = Objective(model, "posterior", rng)
         adaptation = adapt(objective, tolerance, rng)
         plans = [normaliser.plan for normaliser in objective.normalisers]

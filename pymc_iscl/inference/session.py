@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.util import get_random_generator
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from pymc_iscl.inference.objective import random_nodes
+from pymc_iscl.simulation.running import progress
+
+_WORTH_SHOWING = 2.0
 
 
 def generator(random_seed: Any) -> np.random.Generator:
@@ -24,11 +27,24 @@ def check_tolerance(tolerance: Any) -> None:
 
 @contextmanager
 def activity(description: str, progressbar: Any) -> Iterator[None]:
-    """Show that a step of unknown length is running."""
-    columns = SpinnerColumn(), TextColumn(description), TimeElapsedColumn()
-    with Progress(*columns, transient=True, disable=not progressbar) as progress:
-        progress.add_task("", total=None)
-        yield
+    """Show that a step is running, and how much of the simulation planned so far is done."""
+    columns = SpinnerColumn(), TextColumn(description), BarColumn(), TimeElapsedColumn()
+    forecast = TextColumn("{task.fields[forecast]}")
+    with Progress(*columns, forecast, transient=True, disable=not progressbar) as bar:
+        task, total = bar.add_task("", total=None, forecast=""), 0.0
+
+        def report(planned: float, done: float) -> None:
+            nonlocal total
+            if (total := total + planned) > _WORTH_SHOWING:
+                text = f"about {total:,.0f} CPU seconds of simulation"
+                bar.update(task, total=total * 1.001, forecast=text)
+            bar.advance(task, done)
+
+        token = progress.set(report)
+        try:
+            yield
+        finally:
+            progress.reset(token)
 
 
 @contextmanager

@@ -46,7 +46,8 @@ class ChainPool:
     ) -> None:
         self.recorder, self.simulator, self.starts = recorder, simulator, starts
         self.driver = Driver(simulator, recorder.summarise, recorder.centres.size)
-        self.strata = [Stratum("the data", recorder, recorder.keep(recorder.centres[None])[0, 0])]
+        self.typical = recorder.keep(recorder.centres[None])[0, 0]
+        self.strata = [Stratum("the data", recorder, self.typical)]
         self.absolute, self.bridge_se = absolute, 0.3
         # The length of all the main chains together, in correlation times.
         self.effort = 0.0
@@ -105,6 +106,11 @@ class ChainPool:
         if stratum is self.main and len(rows) >= 8:
             before = driver.simulator
             states, records, _ = driver.settle(states, params, SHORT_RUN, rng)
+            if driver.time > driver.max_time:
+                raise DegenerateError(
+                    f"the chains have not mixed after {driver.max_time:,.0f} sweeps: they are "
+                    "stuck in different modes. Use priors that weaken the model's interactions."
+                )
             if driver.simulator is not before:
                 self._restart()
                 stratum = self.main
@@ -119,6 +125,11 @@ class ChainPool:
             states, points = driver.run(states, params, n_records, spacing, rng, keep=keep)
             runs = [run[:, :: max(1, spacing // driver.spacing)] for run in runs] + [points]
         points = np.concatenate(runs, axis=1)
+        if stratum is self.main and not len(stratum.rows):
+            # Of the phases that the chains have found, the main one is the most like the data.
+            ends = points[:, -1].reshape(len(points), -1).astype(float)
+            gaps = np.linalg.norm(ends - stratum.centre.ravel(), axis=1)
+            stratum.centre = points[np.argmin(np.nan_to_num(gaps, nan=np.inf)), -1]
         stratum.add(anchors, rows, points)
         stayed = np.flatnonzero(self._phase_of(points[:, -1]) == self.strata.index(stratum))
         keys = np.repeat(rows, 2)[stayed] * (stratum is self.main)
@@ -127,7 +138,7 @@ class ChainPool:
 
     def _restart(self) -> None:
         """Forget the points of chains that turned out to be stuck in one mode."""
-        self.strata, self.effort = [Stratum(self.main.label, self.recorder, self.main.centre)], 0.0
+        self.strata, self.effort = [Stratum(self.main.label, self.recorder, self.typical)], 0.0
 
     def _weigh(self, stratum: Stratum, rng: np.random.Generator) -> None:
         """Solve for the weights, adding anchors between those that do not overlap."""

@@ -42,7 +42,7 @@ def _between(start: Params, end: Params, shares: np.ndarray) -> list[np.ndarray]
     return [(a + np.multiply.outer(shares, b - a)).astype(a.dtype) for a, b in pairs]
 
 
-def _are_apart(sketches: np.ndarray, n_probes: int) -> np.ndarray:
+def are_apart(sketches: np.ndarray, n_probes: int) -> np.ndarray:
     """For each probe, whether its two chains differ by far more than they fluctuate."""
     late = sketches[:, sketches.shape[1] // 2 :]
     sds = np.fmax(np.median(np.nan_to_num(sketches[n_probes:].std(1)), axis=0), late.std(1))
@@ -74,7 +74,7 @@ def find_phase(
         states, points = driver.run(
             states, params, _RECORDS * 2**run, driver.spacing, rng, keep=recorder.keep
         )
-        apart = np.flatnonzero(_are_apart(recorder.sketch(points, params), len(strays)))
+        apart = np.flatnonzero(are_apart(recorder.sketch(points, params), len(strays)))
         if not apart.size:
             return None
         strays, locals_ = ([states[i + shift] for i in apart] for shift in (0, len(strays)))

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from pymc_iscl.energy import Energy
+from pymc_iscl.energy import Energy, find_split
 from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.grid import Grid
 from pymc_iscl.partition.mbar import softmax
@@ -93,3 +93,11 @@ class StatisticsRecorder(Recorder):
     def tables(self, points: np.ndarray, log_weights: np.ndarray) -> Tables:
         statistics = np.ascontiguousarray(points[:, :-1].T, dtype=float)
         return [self.centres, statistics[None], (log_weights + points[:, -1])[None]]
+
+
+def recorder_for(energy: Energy, centre: np.ndarray, example: Params) -> Recorder:
+    """The recorder that keeps least, given a typical event and one value of the parameters."""
+    split = find_split(energy, example)
+    if split is None or split.size > centre.size:
+        return Recorder(energy, centre)
+    return StatisticsRecorder(TunedPath(energy, split), centre)

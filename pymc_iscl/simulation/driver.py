@@ -16,6 +16,7 @@ BURN_IN = 1.5
 RECORDS_PER_TIME = 4
 # Chains slower than this many sweeps are tempered, if the simulator can be.
 _SLOW = 300
+_STUCK = 20_000.0
 _SLICE_SECONDS, _SLICE_ELEMENTS = 20.0, 2**23
 
 type Params = Sequence[np.ndarray]
@@ -29,6 +30,8 @@ class Driver:
     def __init__(self, simulator: Simulator, summarise: Summarise, record_size: int) -> None:
         self.simulator, self.summarise, self.record_size = simulator, summarise, record_size
         self.time, self.is_tempered, self.seconds = 4.0, False, 0.0
+        # Chains that are slower than this count as stuck.
+        self.max_time = _STUCK
 
     @property
     def spacing(self) -> int:
@@ -109,4 +112,6 @@ class Driver:
             self.time = max(self.time, 1.5 * assumed)
             if self.time > _SLOW and (tempered := self.temper(states)):
                 states = tempered
+            if self.time > self.max_time:
+                break
         return list(states), records, False

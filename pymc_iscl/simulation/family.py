@@ -11,6 +11,7 @@ from scipy import sparse
 
 from pymc_iscl.simulation.base import Simulator, State
 from pymc_iscl.supports import Support
+from pymc_iscl.supports.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,11 @@ class Family(Simulator):
         """An event for each value, or one that resembles it, at which a chain can start."""
         return list(values)
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether users hold events as something other than their values."""
+        return isinstance(self.support, Statistics) or type(self).present is not Family.present
+
     def present(self, event: Any) -> Any:
         """An event as `simulate` returns it."""
         return event
@@ -62,6 +68,10 @@ class Family(Simulator):
     def changes(self, events: Sequence[Any]) -> Changes | None:
         """The terms of the events' pseudo-likelihood, if the family has one."""
         return None
+
+    def recessions(self, values: np.ndarray) -> np.ndarray:
+        """Directions d (D, K) for which no value has a greater d . T than any of ``values``."""
+        return np.empty((0, len(self.names)))
 
     def is_valid(self, eta: TensorVariable) -> TensorVariable | None:
         """The condition on one eta (K,) under which Z is finite, if it is not always."""

@@ -66,7 +66,7 @@ def run_chains(
     """`Simulator.run`, cut into jobs by the amount of work alone."""
     n_chains = len(states)
     seconds = n_chains * n_records * spacing * simulator.seconds_per_sweep
-    if simulator.is_thread_safe:
+    if not simulator.is_vectorised:
         n_jobs = min(seconds / _THREAD_JOB, n_chains, _MAX_JOBS)
     else:
         # Kernels that are vectorised across chains need many in each job.
