@@ -5,16 +5,29 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.inference.accuracy import Sample, TermError, missed_mass, term_error
 from pymc_iscl.inference.chain_effort import chain_error, fresh_shift
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.refine import combined, worst
+from pymc_iscl.inference.variables import Variables
+from pymc_iscl.partition.grid import Targets
 
 _DRAWS, _FEWEST_DRAWS = 384, 96
 _EXTREMES = 24
 # Evaluations of phi per replicate, beyond which fewer draws are checked.
 _WORK = 2**24
+
+
+def flat_draws(variables: Variables, posterior: xr.Dataset) -> np.ndarray:
+    """Every draw as a point on the unconstrained scale: (chains, draws, P)."""
+    arrays = {
+        rv.name: posterior[rv.name].transpose("chain", "draw", ...).values for rv in variables.rvs
+    }
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    points = [variables.flat({n: a[i] for n, a in arrays.items()}) for i in np.ndindex(shape)]
+    return np.reshape(points, (*shape, -1))
 
 
 def draws_as_sample(
@@ -75,17 +88,25 @@ class Check:
         return xr.Dataset({name: sd * part.reshape(sd.shape) for (name, sd), part in parts})
 
 
+def error_of(
+    normaliser: Normaliser,
+    targets: Targets,
+    sensitivity: np.ndarray,
+    sample: Sample,
+    rng: np.random.Generator,
+) -> TermError:
+    if isinstance(normaliser, SimulatedNormaliser):
+        return chain_error(normaliser, targets, sensitivity, sample)
+    return term_error(normaliser, targets, sensitivity, sample, rng)
+
+
 def check_draws(objective: Objective, posterior: xr.Dataset, rng: np.random.Generator) -> Check:
     sample = draws_as_sample(objective, posterior, rng)
     errors, missed = [], []
     for normaliser, targets, sensitivity in objective.terms_at(sample.points):
-        place = targets, sensitivity, sample
-        if isinstance(normaliser, SimulatedNormaliser):
-            errors.append(chain_error(normaliser, *place))
-            missed.append(fresh_shift(normaliser, *place, errors[-1], rng))
-        else:
-            errors.append(term_error(normaliser, *place, rng))
-            missed.append(missed_mass(normaliser, *place, errors[-1], rng))
+        errors.append(error_of(normaliser, targets, sensitivity, sample, rng))
+        test = fresh_shift if isinstance(normaliser, SimulatedNormaliser) else missed_mass
+        missed.append(test(normaliser, targets, sensitivity, sample, errors[-1], rng))  # type: ignore[arg-type]
         if not normaliser.split_holds(targets, rng):
             missed[-1] = np.inf
     return Check(sample, errors, missed)

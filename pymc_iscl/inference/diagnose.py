@@ -8,10 +8,12 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.errors import ISCLError, NotPreparedError
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE
 from pymc_iscl.inference.check import as_group, check_draws
 from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.provenance import model_of
 from pymc_iscl.inference.refine import precision_error
 from pymc_iscl.inference.session import check_tolerance, generator
 
@@ -65,27 +67,16 @@ def _measure(
     idata: xr.DataTree, model: pm.Model | None, random_seed: Any, tolerance: float
 ) -> tuple[xr.DataTree, str]:
     """The ``iscl`` group of a result, measured now if it has none, and any remedy."""
-    if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
-        raise TypeError("Expected the result of iscl.sample or pm.sample, with a posterior group.")
-    if "iscl" in idata.children:
+    if "iscl" in getattr(idata, "children", ()):
         return idata["iscl"], "Run iscl.sample with this tolerance, to refine the pools."
-    model = model or pm.Model.get_context(error_if_none=False)
-    if model is None:
-        raise ValueError(
-            "This result is from plain pm.sample, so the model is needed to check its pools. "
-            "Pass model=, or make the call inside `with model:`."
-        )
-    rng, posterior = (
-        generator(0 if random_seed is None else random_seed),
-        idata["posterior"].to_dataset(),
-    )
-    if absent := [rv.name for rv in model.free_RVs if rv.name not in posterior]:
-        raise ValueError(f"The result has no draws of {', '.join(absent)}. Is it from this model?")
+    model, rng = model_of(idata, model), generator(0 if random_seed is None else random_seed)
+    posterior = idata["posterior"].to_dataset()
     objective = Objective(model, "posterior", rng, reuse=True)
     for normaliser, targets in zip(
         objective.normalisers, objective.targets(_first_draw(objective, posterior)), strict=True
     ):
-        if not normaliser.is_loaded and normaliser.term.pool is None:
+        is_new = isinstance(normaliser, SimulatedNormaliser) and normaliser.anchoring is None
+        if is_new or (not normaliser.is_loaded and normaliser.term.pool is None):
             raise NotPreparedError(
                 f"{normaliser.name} has no pool for the model's present data, so there is none to "
                 "check. Use iscl.sample, or diagnose a result before the data change after "

@@ -13,6 +13,7 @@ from pymc_iscl.inference.cover import spread_chains
 from pymc_iscl.inference.mode import replan
 from pymc_iscl.inference.nuts import run_nuts
 from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.provenance import remember
 from pymc_iscl.inference.refine import precision_error, refine, worst
 from pymc_iscl.inference.session import activity
 
@@ -64,4 +65,5 @@ def run_until_accurate(
         if not kwargs.get("quiet"):
             _log.info(f"Zhat moved the posterior by {check.worst:.2g} sds. Sampling again.")
     idata["iscl"].attrs["runs"] = run
+    remember(idata, objective.model)
     return idata
