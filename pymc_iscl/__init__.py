@@ -12,10 +12,13 @@ from pymc_iscl.estimators.expression import cost
 from pymc_iscl.inference.compare import compare_estimates
 from pymc_iscl.inference.diagnose import diagnose, summary
 from pymc_iscl.inference.estimate import Estimate
+from pymc_iscl.inference.evidence import Evidence, log_evidence
 from pymc_iscl.inference.explore import evaluate_grid, high_probability_region, laplace
 from pymc_iscl.inference.fit import fit
+from pymc_iscl.inference.latent import LatentGibbs
 from pymc_iscl.inference.prepare import prepare
 from pymc_iscl.inference.sample import sample
+from pymc_iscl.inference.simulate import simulate
 from pymc_iscl.partition.general import log_partition
 from pymc_iscl.partition.moving import MovingProposal
 from pymc_iscl.partition.optimal import OptimalProposal, optimal_pool
@@ -25,8 +28,10 @@ from pymc_iscl.plots import plot_estimates, plot_grid
 __all__ = [
     "ERGM",
     "Estimate",
+    "Evidence",
     "ISCLError",
     "Ising",
+    "LatentGibbs",
     "MovingProposal",
     "OptimalProposal",
     "Pool",
@@ -43,12 +48,14 @@ __all__ = [
     "fit",
     "high_probability_region",
     "laplace",
+    "log_evidence",
     "log_partition",
     "optimal_pool",
     "plot_estimates",
     "plot_grid",
     "prepare",
     "sample",
+    "simulate",
     "summary",
     "supports",
 ]

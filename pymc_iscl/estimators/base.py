@@ -14,6 +14,11 @@ from pymc_iscl.estimators.observations import Formula, Observations, Params, Tab
 type Need = Callable[[Observations], str]
 
 
+def has_few_rows(n_rows: int, n_parameters: int) -> bool:
+    """Whether the spread of the observations' own scores is too noisy to use."""
+    return n_rows < max(min(20 * n_parameters, 100), 2 * n_parameters)
+
+
 @dataclass(frozen=True, eq=False)
 class Anchor:
     """Parameters, and for each of P directions the parameters ``step`` ahead and behind."""
@@ -21,6 +26,17 @@ class Anchor:
     params: Params
     neighbours: Sequence[tuple[Params, Params]]
     step: float
+
+    @classmethod
+    def around(
+        cls,
+        params_at: Callable[[np.ndarray], Params],
+        point: np.ndarray,
+        root: np.ndarray,
+        step: float,
+    ) -> "Anchor":
+        sides = [(params_at(point + step * d), params_at(point - step * d)) for d in root.T]
+        return cls(params_at(point), sides, step)
 
     def slopes(self, function: Callable[[Params], Sequence[np.ndarray]]) -> list[np.ndarray]:
         """The derivatives (..., P) of some arrays, by central differences."""
@@ -153,8 +169,7 @@ class CostMethod(Method):
         """Raise if phi at these parameters breaks an assumption of the method."""
 
     def has_few_rows(self, n_rows: int, n_parameters: int) -> bool:
-        """Whether the spread of the observations' own scores is too noisy to use."""
-        return n_rows < max(min(20 * n_parameters, 100), 2 * n_parameters)
+        return has_few_rows(n_rows, n_parameters)
 
     @abstractmethod
     def costs(

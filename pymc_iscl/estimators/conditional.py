@@ -49,7 +49,7 @@ def _losses_and_slopes(loss: SiteLoss) -> ArrayFunction:
 
 def _of_blocks(term: Term, params: Tensors, tables: Tables, loss: SiteLoss) -> TensorVariable:
     energies = log_phi(term, tables["x"], params)
-    return tables["weights"] * loss(energies[:, 1:] - energies[:, :1] + tables["offsets"])
+    return tables["weights"] * loss(energies[:, 1:] - energies[:, 0, None] + tables["offsets"])
 
 
 def _statistics(term: Term, params: Tensors, tables: Tables, split: Split) -> Tensors:

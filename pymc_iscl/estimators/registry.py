@@ -9,6 +9,13 @@ from pymc_iscl.estimators.contrastive import VARIANTS, Contrastive
 from pymc_iscl.estimators.score_matching import DenoisingScoreMatching, ScoreMatching
 from pymc_iscl.estimators.stein_kernel import KSD
 from pymc_iscl.estimators.stein_ratio import SteinDensityRatio
+from pymc_iscl.estimators.stochastic import (
+    ContrastiveDivergence,
+    Moments,
+    OneStep,
+    PersistentContrastiveDivergence,
+    StochasticApproximation,
+)
 
 METHODS: tuple[Method, ...] = (
     *map(Contrastive, VARIANTS),
@@ -19,6 +26,18 @@ METHODS: tuple[Method, ...] = (
     DenoisingScoreMatching(),
     KSD(),
     SteinDensityRatio(),
+    ContrastiveDivergence(),
+    PersistentContrastiveDivergence(),
+    StochasticApproximation(),
+    Moments(),
+    OneStep(),
+)
+# Consistent methods that need no pool of the model's own, cheapest first.
+STARTS = (
+    PseudoLikelihood(),
+    ScoreMatching(),
+    Contrastive("CL"),
+    Contrastive("IS-Rec-CL-2", noise_ratio=2),
 )
 
 _BY_NAME = {method.name.lower(): method for method in METHODS} | {"nce": Contrastive("CL")}

@@ -60,14 +60,17 @@ class RowSum(Cost):
 
     def __call__(self, params: Params) -> list[np.ndarray]:
         results = (self.formula.value_and_gradients(params, piece) for piece in self.pieces())
-        return [sum(each) for each in zip(*results, strict=True)]
+        return [np.sum(each, axis=0) for each in zip(*results, strict=True)]
 
     def graph(self, params: Tensors) -> TensorVariable:
         return self.formula.graph(params, self._piece(slice(None)))
 
+    def _parts(self, piece: Tables, params: Params) -> list[np.ndarray]:
+        return self.formula.others(params, piece)
+
     def influences(self, anchor: Anchor) -> list[Influence]:
         scores = np.zeros((len(self._kept), len(anchor.neighbours)))
         for piece in self.pieces():
-            [slopes] = anchor.slopes(partial(self.formula.others, tables=piece))
+            [slopes] = anchor.slopes(partial(self._parts, piece))
             np.add.at(scores, piece["rows"], slopes)
         return [Influence(scores, self._counts)]

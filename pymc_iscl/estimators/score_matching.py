@@ -38,7 +38,8 @@ class _Quadratic(NaturalCost):
 
     def __init__(self, observations: Observations) -> None:
         super().__init__(observations)
-        self._square, self._linear = 0.0, 0.0
+        size = self.split.size + 1  # type: ignore[union-attr]
+        self._square, self._linear = np.zeros((size, size)), np.zeros(size)
         for first, laplacian in self._derivatives():
             flat = first.reshape(-1, first.shape[-1])
             self._square += flat.T @ flat
@@ -55,7 +56,7 @@ class _Quadratic(NaturalCost):
 
     def at_natural(self, natural: np.ndarray) -> tuple[float, np.ndarray]:
         eta = np.r_[natural, 1]
-        half_slope = np.dot(self._square, eta) + self._linear
+        half_slope = self._square @ eta + self._linear
         return (half_slope + self._linear) @ eta, 2 * half_slope[:-1]
 
     def graph_of_natural(self, natural: TensorVariable) -> TensorVariable:

@@ -79,9 +79,10 @@ def fit_cost(
     if not method.in_nats and (has_rest or not any(few)):
         found = _in_nats(found, observations, few, rng)
     criterion, optimum = found.criterion, found.optimum
-    pairs = zip(observations, problem.params_at(optimum.point), strict=True)
-    for each, params in pairs:
-        method.check(each, params)
+    # At the start too: a method that is blind to a term of log phi may estimate it as zero.
+    for point in (optimum.point, variables.initial):
+        for each, params in zip(observations, problem.params_at(point), strict=True):
+            method.check(each, params)
     problem_text = criterion.doubt(optimum.point) or irregularity(criterion, optimum, variables)
     covariance = monte_carlo = np.full((n_free, n_free), np.nan)
     if not problem_text:

@@ -1,6 +1,7 @@
 """Point estimates."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from pymc_iscl.estimators.base import CostMethod, Method
 from pymc_iscl.estimators.contrastive import Contrastive
 from pymc_iscl.estimators.observations import Observations
 from pymc_iscl.estimators.registry import METHODS, with_options
+from pymc_iscl.estimators.stochastic import SimulationMethod
+from pymc_iscl.inference.boundary import refuse_recessions
 from pymc_iscl.inference.cost_fit import fit_cost
 from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.iterated import with_optimal_pools
@@ -19,7 +22,9 @@ from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.problem import Problem
 from pymc_iscl.inference.report import check_estimable, with_function
 from pymc_iscl.inference.session import activity, generator
+from pymc_iscl.inference.simulation_fit import fit_by_simulation
 from pymc_iscl.inference.surface import adaptive_partitions
+from pymc_iscl.simulation.running import workers
 
 
 def is_adaptive(method: Method) -> bool:
@@ -67,8 +72,15 @@ def estimate_by(
     check_estimable(problem.variables, problem.free(priors), ~problem.used(priors) & partial)
     if isinstance(method, Contrastive):
         method = with_optimal_pools(problem, method, observations, priors, rng)
-    assert isinstance(method, CostMethod)
-    return fit_cost(problem, method, observations, priors, rng)
+    if isinstance(method, CostMethod):
+        estimate = fit_cost(problem, method, observations, priors, rng)
+    elif isinstance(method, SimulationMethod) and not priors:
+        estimate = fit_by_simulation(problem, method, observations[0], rng)
+    else:
+        raise UnsupportedError(f"{method.name} has no cost to add the priors to. Use MAP.")
+    if not (estimate.converged or priors) and all(each.term.family for each in observations):
+        refuse_recessions(Objective(model, "likelihood", rng))
+    return estimate
 
 
 def fit(
@@ -79,6 +91,8 @@ def fit(
     noise_ratio: float | None = None,
     log_z: Callable[..., Any] | None = None,
     priors: bool = False,
+    cores: int | None = None,
+    executor: Executor | None = None,
     model: pm.Model | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
@@ -103,6 +117,10 @@ def fit(
         The exact ``log_z(*params)`` in PyTensor, in place of any estimate.
     priors : bool
         Whether to add minus the log prior density to the cost.
+    cores : int, optional
+        Threads for the Markov chains of a pool. By default one for each core.
+    executor : concurrent.futures.Executor, optional
+        Runs those chains in place of the threads.
     model : Model, optional
     random_seed : int or Generator, optional
     progressbar : bool
@@ -124,5 +142,5 @@ def fit(
     )
     if is_adaptive(chosen) and getattr(chosen, "auxiliary", None) is not None:
         raise ValueError(f"{chosen.name} estimates Z from reference=. For auxiliary=, use GA-S.")
-    with activity(f"Fitting {chosen.name}", progressbar):
+    with activity(f"Fitting {chosen.name}", progressbar), workers(executor, cores):
         return estimate_by(chosen, model, priors, rng)

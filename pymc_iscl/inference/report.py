@@ -46,7 +46,7 @@ def check_estimable(variables: Variables, free: np.ndarray, excused: Any = False
         )
 
 
-def _culprits(variables: Variables, point: np.ndarray, directions: np.ndarray) -> str:
+def culprits(variables: Variables, point: np.ndarray, directions: np.ndarray) -> str:
     """The entries of a point that move most along some directions (P, n)."""
     pairs = zip(variables.rvs, variables.split(point), strict=True)
     labels = np.array(element_labels({rv.name: value for rv, value in pairs}))
@@ -75,14 +75,14 @@ def irregularity(function: ValueAndGradient, optimum: Optimum, variables: Variab
     if not runaway.size:
         runaway = optimum.root[:, flat.any(0) & ~flat.all(0)]
     if runaway.size:
-        names = _culprits(variables, optimum.point, runaway)
+        names = culprits(variables, optimum.point, runaway)
         return (
             f"The optimum is at a bound or at infinity in {names}, so there are no standard "
             "errors. A prior that vanishes there, or iscl.sample, gives a finite answer."
         )
     # Along a curved ridge the curvature is zero, yet a straight step falls off on both sides.
     if (ridge := flat.all(0) | steep.all(0)).any() and optimum.converged:
-        names = _culprits(variables, optimum.point, optimum.root[:, ridge])
+        names = culprits(variables, optimum.point, optimum.root[:, ridge])
         raise NotIdentifiedError(
             f"{names}: not identified, because the data cannot tell apart values along a line "
             f"through the optimum. {_USE_MAP}"

@@ -1,5 +1,6 @@
 """Sample the posterior that the exact normalisers would give."""
 
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pymc_iscl.inference.generalised import sample_generalised
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.run import run_until_accurate
 from pymc_iscl.inference.session import activity, check_tolerance, generator, restored_on_failure
+from pymc_iscl.simulation.running import workers
 
 
 def _check_start(start: Estimate, model: pm.Model) -> None:
@@ -57,6 +59,7 @@ def sample(
     reference: Any = None,
     auxiliary: Any = None,
     noise_ratio: float | None = None,
+    executor: Executor | None = None,
     model: pm.Model | None = None,
     random_seed: Any = None,
     progressbar: Any = True,
@@ -80,6 +83,8 @@ def sample(
         the error is reported and never raises.
     reference, auxiliary, noise_ratio : optional
         As for `fit`.
+    executor : concurrent.futures.Executor, optional
+        Runs the Markov chains of a pool. By default they run on as many threads as ``cores``.
     model : Model, optional
     random_seed : int or Generator, optional
     progressbar : bool or str
@@ -105,17 +110,18 @@ def sample(
         raise ValueError("iscl.sample always returns a DataTree: leave out return_inferencedata.")
     kwargs |= {"draws": draws, "progressbar": progressbar}
     progressbar = progressbar and not kwargs.get("quiet")
-    if isinstance(start, Estimate):
-        _check_start(start, model)
-    elif str(start).upper() == "MAP":
-        start = None
-    else:
-        start = fit(start, model=model, random_seed=rng, progressbar=progressbar)
-    if is_adaptive(chosen):
-        idata, point = _sample_exactly(model, start, tolerance, rng, kwargs)
-        label = start.method if start else "MAP"
-    else:
-        idata, point, label = sample_generalised(chosen, model, start, rng, kwargs)
+    with workers(executor, kwargs.get("cores")):
+        if isinstance(start, Estimate):
+            _check_start(start, model)
+        elif str(start).upper() == "MAP":
+            start = None
+        else:
+            start = fit(start, model=model, random_seed=rng, progressbar=progressbar)
+        if is_adaptive(chosen):
+            idata, point = _sample_exactly(model, start, tolerance, rng, kwargs)
+            label = start.method if start else "MAP"
+        else:
+            idata, point, label = sample_generalised(chosen, model, start, rng, kwargs)
 
     posterior = idata["posterior"].to_dataset()
     first = posterior[list(point)].isel(chain=0, draw=0, drop=True)

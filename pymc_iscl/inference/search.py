@@ -8,7 +8,7 @@ import numpy as np
 from pymc_iscl.errors import EnergyError
 from pymc_iscl.estimators.base import Anchor, Cost, CostMethod
 from pymc_iscl.estimators.observations import Observations
-from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.inference.optimise import Optimum, is_regular, maximise
 from pymc_iscl.inference.problem import Problem
 from pymc_iscl.inference.surface import Criterion
 
@@ -25,6 +25,12 @@ class Found:
     criterion: Criterion
     optimum: Optimum
     builders: list[Callable[[Observations], Cost]]
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the optimum is interior and believable. At a bound, a search can get stuck."""
+        criterion, optimum = self.criterion, self.optimum
+        return is_regular(criterion, optimum) and not criterion.doubt(optimum.point)
 
 
 def finite_start(criterion: Criterion, start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -85,7 +91,7 @@ def search(
     if pilot and not any(map(pilot.obstacle, observations)):
         first = search(problem, pilot, observations, priors, rng, is_pilot=True)
         anchors = list(first.criterion.anchors(first.optimum))
-        start = first.optimum.point if first.optimum.converged else start
+        start = first.optimum.point if first.is_sound else start
     pairs = zip(observations, anchors, strict=True)
     builders = [method.costs(each, anchor, rng) for each, anchor in pairs]
     costs = [build(each) for build, each in zip(builders, observations, strict=True)]
@@ -93,11 +99,11 @@ def search(
         problem, costs, priors, 1 / float(np.mean([*map(method.unit, observations)]))
     )
     start = finite_start(criterion, criterion.extended(start), rng)
-    optimum = maximise(criterion, start, criterion.free)
+    found = Found(criterion, maximise(criterion, start, criterion.free), builders)
     is_convex = method.is_convex and all(each.is_log_linear for each in observations)
-    if not (optimum.converged and (is_convex or (is_pilot and not criterion.doubt(optimum.point)))):
-        optimum = _restarted(criterion, optimum, rng)
-    return Found(criterion, optimum, builders)
+    if (is_convex or is_pilot) and found.is_sound:
+        return found
+    return replace(found, optimum=_restarted(criterion, found.optimum, rng))
 
 
 def rescaled(found: Found, factor: float) -> Found:

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from pymc_iscl.distributions.normaliser import Normaliser
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.estimators.base import Anchor, Cost, PartitionEstimate
 from pymc_iscl.estimators.observations import Params
 from pymc_iscl.inference.objective import Objective
@@ -51,14 +52,13 @@ class Criterion:
 
     def anchors(self, optimum: Optimum) -> list[Anchor]:
         """Each term's parameters at an optimum, and along the columns of its root."""
-        sides = [
-            [self.params_at(optimum.point + step * direction) for step in (STEP, -STEP)]
-            for direction in optimum.root.T
-        ]
-        return [
-            Anchor(params, [(ahead[i], behind[i]) for ahead, behind in sides], STEP)
-            for i, params in enumerate(self.params_at(optimum.point))
-        ]
+
+        def of_term(index: int) -> Anchor:
+            return Anchor.around(
+                lambda p: self.params_at(p)[index], optimum.point, optimum.root, STEP
+            )
+
+        return [of_term(index) for index in range(len(self.costs))]
 
     def of_costs(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         total, slopes, extra = 0.0, [], []
@@ -142,8 +142,14 @@ def adaptive_partitions(
         found = {}
         for n, targets in zip(objective.normalisers, objective.targets(point[None]), strict=True):
             log_z = n.log_z(targets)[0]
-            others = np.array([n.log_z(targets, tables)[0] for tables in replicates(n)])
-            error = np.sqrt((n.plan.errors(others) ** 2).mean(0)) if len(others) else 0 * log_z
+            if isinstance(n, SimulatedNormaliser) and n.anchoring:
+                log_z = log_z + n.anchoring.of_rows
+                error = np.linalg.norm(np.vstack(n.pool.errors(targets.at(0, slice(None)))), axis=0)
+            elif replicates(n):
+                others = np.array([n.log_z(targets, tables)[0] for tables in replicates(n)])
+                error = np.sqrt((n.plan.errors(others) ** 2).mean(0))
+            else:
+                error = 0 * log_z
             found[n.name] = PartitionEstimate(log_z[n.rows.row_of], error[n.rows.row_of], np.nan)
         return found
 

@@ -1,7 +1,10 @@
 """How often the 90% intervals of `fit` hold the truth. Run with -s to see the figures."""
 
+import networkx as nx
 import numpy as np
+import pymc as pm
 import pytest
+from scipy.special import expit
 
 import pymc_iscl as iscl
 from tests.estimators.models import GAUSSIAN, QUARTIC, RING
@@ -39,3 +42,26 @@ def test_sampling_gives_the_same_widths(name, method):
     ratios = moments(idata, table.index)[1] / table["stderr"].to_numpy()
     print(f"\nwidths: {name}, {method}: {ratios.round(3)}")
     np.testing.assert_allclose(ratios, 1, atol=0.1)
+
+
+def test_coverage_of_the_pseudo_likelihood_on_one_lattice():
+    """Each lattice is the end of its own long run of checkerboard Gibbs sweeps."""
+    rng, truth = np.random.default_rng(0), np.array([0.05, 0.3])
+    spins, black = rng.choice([-1, 1], (200, 32, 32)), np.indices((32, 32)).sum(0) % 2 == 0
+    for sweep in range(600):
+        padded = np.pad(spins, [(0, 0), (1, 1), (1, 1)])
+        around = (
+            padded[:, 2:, 1:-1] + padded[:, :-2, 1:-1] + padded[:, 1:-1, 2:] + padded[:, 1:-1, :-2]
+        )
+        up = rng.random(spins.shape) < expit(2 * (truth[0] + truth[1] * around))
+        spins = np.where(black == sweep % 2, 2 * up - 1, spins)
+    edges = list(nx.convert_node_labels_to_integers(nx.grid_2d_graph(32, 32)).edges)
+    with pm.Model() as model:
+        data = pm.Data("data", spins[0].ravel())
+        iscl.Ising("y", pm.Normal("h"), pm.Normal("J"), values=(-1, 1), edges=edges, observed=data)
+    hits = []
+    for seed, lattice in enumerate(spins):
+        pm.set_data({"data": lattice.ravel()}, model=model)
+        hits.append(covers("pseudo-likelihood", model, truth, seed))
+    print(f"\ncoverage: one lattice, pseudo-likelihood: {np.mean(hits, axis=0)}")
+    assert np.all(np.mean(hits, axis=0) >= 0.85)
