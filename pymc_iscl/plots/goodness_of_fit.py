@@ -1,0 +1,163 @@
+"""Observed statistics against those simulated from the posterior."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.tensor import TensorVariable
+from xarray import DataTree
+
+from pymc_iscl.distributions.ergm.family import NetworkFamily
+from pymc_iscl.distributions.ergm.summaries import summaries
+from pymc_iscl.graphs import evaluate
+from pymc_iscl.inference.session import generator
+from pymc_iscl.simulation.family import Family
+from pymc_iscl.supports.base import whole_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Elements of the simulated values that are held at one time.
+_MAX_ELEMENTS = 2**28
+_MAX_LABELS = 30
+
+
+def _variable(model: pm.Model, var_name: str | None) -> TensorVariable:
+    found = {
+        rv.name: rv
+        for rv in model.observed_RVs
+        if getattr(getattr(rv.owner.op, "term", None), "family", None) is not None
+    }
+    if var_name is None and len(found) == 1:
+        [var_name] = found
+    if var_name not in found:
+        raise ValueError(
+            "var_name must name a fully observed variable that has statistics, such as an ERGM, "
+            f"Potts or Strauss; the model has {list(found)}. For other variables, use "
+            "pm.sample_posterior_predictive and az.plot_ppc_dist."
+        )
+    return found[var_name]
+
+
+def _replicates(
+    idata: DataTree, model: pm.Model, name: str, draws: int, size: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """A value simulated at each of some posterior draws."""
+    posterior = idata["posterior"].to_dataset().stack(sample=("chain", "draw"))
+    chosen = np.resize(rng.permutation(posterior.sizes["sample"]), draws)
+    for part in np.array_split(chosen, min(draws, 1 + draws * size // _MAX_ELEMENTS)):
+        points = [
+            {rv.name: posterior[rv.name].values[..., index] for rv in model.free_RVs}
+            for index in part
+        ]
+        yield from pm.sample_posterior_predictive(
+            points,
+            model,
+            var_names=[name],
+            random_seed=rng,
+            progressbar=False,
+            return_inferencedata=False,
+        )[name][0]
+
+
+def _measure(family: Family, value: np.ndarray) -> pd.Series:
+    """Statistics by panel and label, summed over the observations in ``value``."""
+    values = value.reshape(-1, *family.support.shape)
+    statistics = pd.Series(family.statistics(values).sum(0), family.names)
+    panels = [{"statistics": statistics}]
+    if isinstance(family, NetworkFamily):
+        panels += [summaries(family.nodes, ties) for ties in family.to_events(values)]
+    return pd.concat(map(pd.concat, panels)).groupby(level=[0, 1], sort=False).sum()
+
+
+def goodness_of_fit(
+    idata: DataTree,
+    var_name: str | None = None,
+    *,
+    draws: int = 200,
+    ci_prob: float = 0.95,
+    model: pm.Model | None = None,
+    random_seed: Any = None,
+) -> pd.DataFrame:
+    """Compare a variable's statistics with those of ``draws`` posterior predictive replicates.
+
+    For a network it adds the distributions of degree, edgewise shared partners and geodesic
+    distance, which show misfit that the model's own statistics cannot.
+
+    Returns
+    -------
+    DataFrame
+        A row for each panel and label: the ``observed`` value; the replicates' ``mean``, ``sd``
+        and central interval from ``lower`` to ``upper``; and the two-sided ``p_value``.
+    """
+    model, draws = pm.modelcontext(model), whole_number("draws", draws, 2)
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must be between 0 and 1, got {ci_prob!r}.")
+    rv = _variable(model, var_name)
+    family, value = rv.owner.op.term.family, evaluate(model.rvs_to_values[rv])
+    values = _replicates(idata, model, rv.name, draws, prod(value.shape), generator(random_seed))
+    rows = [_measure(family, value), *(_measure(family, replicate) for replicate in values)]
+    table = pd.concat(rows, axis=1, sort=False).fillna(0)
+    panels = {name: table.loc[name] for name in table.index.unique(0)}
+    table = pd.concat(
+        {
+            name: rows if name == "statistics" else rows.sort_index()
+            for name, rows in panels.items()
+        },
+        names=["panel", "label"],
+    )
+    observed, simulated = table.to_numpy()[:, :1], table.to_numpy()[:, 1:]
+    lower, upper = np.quantile(simulated, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=1)
+    tail = np.minimum((simulated <= observed).mean(1), (simulated >= observed).mean(1))
+    columns = {"observed": observed[:, 0], "mean": simulated.mean(1), "sd": simulated.std(1)}
+    columns |= {"lower": lower, "upper": upper, "p_value": np.minimum(2 * tail, 1)}
+    return pd.DataFrame(columns, table.index)
+
+
+def _panel(axes: "Axes", name: str, rows: pd.DataFrame) -> None:
+    shown = rows[["observed", "mean", "lower", "upper"]]
+    if name == "statistics":
+        shown = shown.sub(rows["mean"], axis=0).div(rows["sd"].replace(0, 1), axis=0)
+        places, step = np.arange(len(rows)), 1 + len(rows) // _MAX_LABELS
+        axes.set_xticks(places[::step], rows.index[::step], rotation=45, ha="right")
+        axes.set(ylabel="sds from the simulated mean", xlim=(-0.5, len(rows) - 0.5))
+    else:
+        # Pairs that cannot reach each other would dwarf the rest, so they are given in words.
+        if np.inf in shown.index:
+            apart = shown.loc[np.inf]
+            text = "no path: {observed:,.0f} ({lower:,.0f} to {upper:,.0f})".format(**apart)
+            axes.set_title(text, fontsize="small")
+        shown = shown[(shown.index != np.inf) & (shown[["observed", "upper"]] > 0).any(axis=1)]
+        places = shown.index.to_numpy(float)
+        axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        axes.set(
+            xlabel=name, ylabel={"distance": "pairs", "shared partners": "ties"}.get(name, "nodes")
+        )
+    axes.vlines(places, shown["lower"], shown["upper"], color="C0", alpha=0.4, linewidth=5)
+    axes.plot(places, shown["mean"], "_", color="C0", label="simulated")
+    axes.plot(places, shown["observed"], "o", color="black", markersize=4, label="observed")
+
+
+def plot_goodness_of_fit(
+    result: DataTree | pd.DataFrame, var_name: str | None = None, **kwargs: Any
+) -> "Figure":
+    """Plot the table of `goodness_of_fit`, given that table or that function's arguments."""
+    from matplotlib import pyplot
+
+    is_table = isinstance(result, pd.DataFrame)
+    table = result if is_table else goodness_of_fit(result, var_name, **kwargs)
+    names = table.index.unique(0)
+    size = (1 + 3.2 * len(names), 3.6)
+    figure, [grid] = pyplot.subplots(
+        1, len(names), squeeze=False, figsize=size, layout="constrained"
+    )
+    for axes, name in zip(grid, names, strict=True):
+        _panel(axes, name, table.loc[name])
+    figure.legend(
+        *grid[0].get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False
+    )
+    return figure
