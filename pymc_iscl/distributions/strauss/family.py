@@ -32,6 +32,8 @@ class PatternFamily(Family):
     ) -> None:
         # A pair at exactly the radius counts in any units, whatever the rounding.
         self.radius, self.known = radius * (1 + 1e-9), known
+        # What a saved pool must share with this family, and its statistics would not reveal.
+        self.settings = f"with radius {radius!r} in {window.tolist()}"
         self.origin, self.sides = window[:, 0], window[:, 1] - window[:, 0]
         self.area, self.sweep = self.sides.prod(), max(size, 8)
         self.max_points = max(10 * size, 10_000)
