@@ -39,7 +39,8 @@ class Chains:
         if not observations.are_alike:
             self._scouted[1::2] = self._scouted[::2]
         term, example = observations.term, [param[0] for param in observations.example or ()]
-        simulator = term.simulator_at(example)
+        key = ("simulator", *(value.shape for value in example))
+        simulator = observations.once(key, lambda: term.simulator_at(example))
         self.driver = Driver(simulator, self._summarise, int(np.prod(term.support.shape)))
         self._scouts = simulator.start(observations.events(self._scouted))
         self._states: list[Any] = []

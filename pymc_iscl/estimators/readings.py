@@ -155,7 +155,7 @@ def _contrasts(
 
 
 def _spreads(falls: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The slope of the summed mean fall, its sampling scatter, and the scatter of one chain each."""
+    """The slope of the summed mean fall, its sampling scatter, and its noise at one chain each."""
     n_events, copies = falls.shape[:2]
     means, share = falls.mean(1, keepdims=True), n_rows / n_events
     within = share * _outer(falls - means, falls - means) / (copies - 1)

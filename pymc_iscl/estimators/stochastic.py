@@ -15,7 +15,7 @@ from pymc_iscl.estimators.readings import Draws, Reading, read_contrasts, read_m
 from pymc_iscl.supports.base import whole_number
 
 _DRAWS_PER_ROW, _FEWEST_DRAWS, _DRAWS_PER_PARAMETER = 25, 1000, 20
-_MAX_ENTRIES = 2**25
+_AMPLE_DRAWS, _MAX_ENTRIES = 40_000, 2**25
 _FEWEST_UPDATES, _MOST_UPDATES, _BATCHES = 100, 4000, 20
 
 # Maps a shift from a point, and draws there, to the score of the data less that of the draws.
@@ -40,7 +40,8 @@ class SimulationMethod(Method):
         """The draws for a rough step, and for the estimate."""
         least = max(_FEWEST_DRAWS, _DRAWS_PER_PARAMETER * n_parameters)
         most = _MAX_ENTRIES // (n_parameters + prod(observations.term.support.shape))
-        full = self.draws or max(least, min(_DRAWS_PER_ROW * len(observations), most))
+        for_rows = _DRAWS_PER_ROW * len(observations)
+        full = self.draws or max(least, min(max(for_rows, min(4 * for_rows, _AMPLE_DRAWS)), most))
         return min(least // 2, full), full
 
     @abstractmethod
@@ -58,7 +59,8 @@ class Moments(SimulationMethod):
         as there are parameters. They are weighted by their inverse covariance. By default they are
         the derivatives of log phi in the parameters, which gives maximum likelihood.
     draws : int, optional
-        Simulated events behind the estimate. By default 25 per observation, and at least 1,000.
+        Simulated events behind the estimate. By default 25 to 100 per observation, and at least
+        1,000.
     start : str or Method, optional
         A method that minimises a cost. By default the cheapest that applies.
     """

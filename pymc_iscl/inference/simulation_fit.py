@@ -45,9 +45,10 @@ class _Solver:
         values, vectors = np.linalg.eigh(reading.information / np.outer(scales, scales))
         if not values[0] > 1e-8:
             flat = self.root / scales @ vectors[:, values <= 1e-8]
+            names = culprits(self.problem.variables, self.point, flat)
             self.failure = (
-                f"The simulations do not respond to {culprits(self.problem.variables, self.point, flat)}: "
-                "the estimate is at a bound or at infinity, or is not identified."
+                f"The simulations do not respond to {names}: the estimate is at a bound or at "
+                "infinity, or is not identified."
             )
             return None
         back = (vectors * np.sqrt(values)).T * scales
