@@ -2,6 +2,7 @@
 
 from pymc_iscl import errors, estimators, supports
 from pymc_iscl.distributions import ergm
+from pymc_iscl.distributions.com_poisson import COMPoisson
 from pymc_iscl.distributions.ergm import ERGM
 from pymc_iscl.distributions.fields.ising import Ising
 from pymc_iscl.distributions.fields.potts import Potts
@@ -24,9 +25,11 @@ from pymc_iscl.partition.moving import MovingProposal
 from pymc_iscl.partition.optimal import OptimalProposal, optimal_pool
 from pymc_iscl.partition.pool import Pool
 from pymc_iscl.plots import plot_estimates, plot_grid
+from pymc_iscl.plots.goodness_of_fit import goodness_of_fit, plot_goodness_of_fit
 
 __all__ = [
     "ERGM",
+    "COMPoisson",
     "Estimate",
     "Evidence",
     "ISCLError",
@@ -46,12 +49,14 @@ __all__ = [
     "estimators",
     "evaluate_grid",
     "fit",
+    "goodness_of_fit",
     "high_probability_region",
     "laplace",
     "log_evidence",
     "log_partition",
     "optimal_pool",
     "plot_estimates",
+    "plot_goodness_of_fit",
     "plot_grid",
     "prepare",
     "sample",
