@@ -39,8 +39,7 @@ class SimulatedNormaliser(Normaliser):
     ) -> None:
         reduced = term.reduce(value)
         super().__init__(name, term, rows, reduced, observed, example)
-        self.values, self._value_rows = flatten_data(value, term.value_support.shape, rows.row_of)
-        self._events: dict[int, list[Any]] = {}
+        self._take(value)
         self.plan = NoPlan("MCMC", term.typical, rows.n_rows)
         self.level, self.grid, self.variant, self.shared = 0, self.plan.grid, (), []
 
@@ -61,6 +60,16 @@ class SimulatedNormaliser(Normaliser):
         # The size of the last stand-in, and the larger pool against which it is checked.
         self.stand_in_size = 0
         self.reference: tuple[np.ndarray, np.ndarray]
+
+    def _take(self, value: np.ndarray) -> None:
+        shape = self.term.value_support.shape
+        self.values, self._value_rows = flatten_data(value, shape, self.rows.row_of)
+        self._events: dict[int, list[Any]] = {}
+
+    def start_from(self, value: np.ndarray) -> None:
+        """Let a new value of a hidden variable stand where observations would."""
+        self._take(value)
+        self.survey.observe(self.term.reduce(self.values), self._value_rows)
 
     def starts(self, row: int, count: int) -> list[Any]:
         """Events at which chains for a row can start: its observations, each one twice."""

@@ -37,7 +37,21 @@ def _limit(objective: Objective, reach: float | None) -> None:
         normaliser.survey.limit(reach)
 
 
-def _guesses(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
+def resurvey(objective: Objective, point: np.ndarray, rng: np.random.Generator) -> bool:
+    """Expand every simulated term about a point whose hidden fields have changed."""
+    values = objective.variables.function([site.inputs[2] for site in objective.sites], False)
+    for normaliser, value in zip(objective.normalisers, values(point), strict=True):
+        if normaliser in objective.simulated:
+            normaliser.start_from(value)
+    is_finite = _survey(objective, point, 1, rng)
+    if is_finite:
+        _limit(objective, _FIRST_REACH)
+    return is_finite
+
+
+def _guesses(
+    objective: Objective, initial: np.ndarray, rng: np.random.Generator
+) -> list[np.ndarray]:
     """The modes that the families' bases and pseudo-likelihoods suggest, if every term has them."""
     guesses = [
         n.survey.guesses(n.term.family, n.values) if n.term.family else []
@@ -48,7 +62,7 @@ def _guesses(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]
         for normaliser, expansion in zip(objective.simulated, expansions, strict=True):
             normaliser.survey.adopt(expansion)
         _limit(objective, 1e6)
-        points.append(find_mode(objective, rng).point)
+        points.append(find_mode(objective, rng, initial).point)
     return points
 
 
@@ -81,13 +95,13 @@ def _degenerate(objective: Objective, point: np.ndarray) -> DegenerateError:
 
 
 def approach(
-    objective: Objective, rng: np.random.Generator, start: np.ndarray | None = None
+    objective: Objective, initial: np.ndarray, start: np.ndarray | None, rng: np.random.Generator
 ) -> Optimum:
     """A point from which importance sampling reaches the mode, with a rough curvature."""
     surveys = [normaliser.survey for normaliser in objective.simulated]
     n_observations = sum(survey.n_observations for survey in surveys)
-    guesses = _guesses(objective, rng)
-    starts = guesses or [objective.variables.initial]
+    guesses = _guesses(objective, initial, rng)
+    starts = guesses or [initial]
     point = _first_point(objective, starts if start is None else [start, *starts], rng)
     reach, refusals = _FIRST_REACH, 0
 

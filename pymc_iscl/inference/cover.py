@@ -7,12 +7,13 @@ from pymc_iscl.errors import DegenerateError
 from pymc_iscl.inference.accuracy import Sample
 from pymc_iscl.inference.approach import approach
 from pymc_iscl.inference.chain_effort import add_chains, condense
+from pymc_iscl.inference.hidden import Hidden
 from pymc_iscl.inference.mode import describe
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
 from pymc_iscl.partition.chain_pool import SHORT_RUN
 
-_MAX_ROUNDS = 16
+_MAX_ROUNDS, _MAX_HIDDEN_ROUNDS = 16, 6
 _DRAWS = 256
 # Up to this many variables, importance sampling corrects the normal approximation.
 _CORRECTED = 8
@@ -81,11 +82,34 @@ def spread_chains(
         )
 
 
+def _has_settled(sample: Sample, previous: Sample, stretch: float) -> bool:
+    varies = sample.sds > 0
+    with np.errstate(divide="ignore", invalid="ignore"):
+        moves, growth = np.array([abs(sample.means - previous.means), sample.sds]) / previous.sds
+    return bool(np.all(moves[varies] < stretch) and np.all(growth[varies] < 1.6 * stretch))
+
+
+def _cover_hidden(hidden: Hidden, initial: np.ndarray) -> tuple[Optimum, Sample]:
+    objective, rng = hidden.objective, hidden.rng
+    optimum = hidden.settle(approach(objective, hidden.first_point(initial), None, rng))
+    sample = hidden.sample(optimum, None)
+    for round_ in range(_MAX_HIDDEN_ROUNDS):
+        spread_chains(objective, sample, rng, scout=not round_)
+        optimum = Optimum(sample.points[0], optimum.root, converged=False)
+        sample, previous = hidden.sample(optimum, sample), sample
+        if _has_settled(sample, previous, 1.0):
+            break
+    return Optimum(sample.points[0], optimum.root, converged=False), sample
+
+
 def cover(
     objective: Objective, rng: np.random.Generator, start: np.ndarray | None = None
 ) -> tuple[Optimum, Sample]:
     """The mode, and a sample of the posterior whose first point it is. The pools stay small."""
-    optimum = approach(objective, rng, start)
+    hidden = Hidden(objective, rng)
+    if hidden.latents and objective.kind == "posterior":
+        return _cover_hidden(hidden, objective.variables.initial if start is None else start)
+    optimum = approach(objective, objective.variables.initial, start, rng)
     sample = _normal_sample(optimum, 1.0 if objective.kind == "posterior" else 0.5, rng)
     # With n observations, a pool reaches root n times as many posterior sds.
     stretch = np.sqrt(min(n.counts.mean() for n in objective.simulated))
@@ -94,10 +118,7 @@ def cover(
         reach = (2.5 + np.sqrt(optimum.root.shape[1])) * stretch
         optimum, previous = _climb(objective, optimum, reach), sample
         sample = _posterior_sample(objective, optimum, rng)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            moves = np.abs(sample.means - previous.means) / previous.sds
-            growth = np.nan_to_num(sample.sds / previous.sds)
-        if not optimum.interrupted and np.nanmax(moves) < stretch and growth.max() < 1.6 * stretch:
+        if not optimum.interrupted and _has_settled(sample, previous, stretch):
             return optimum, sample
     if any(len(normaliser.pool.strata) > 1 for normaliser in objective.simulated):
         labels = [s.label for n in objective.simulated for s in n.pool.strata[1:]]

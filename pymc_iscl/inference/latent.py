@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -21,6 +21,8 @@ from pymc_iscl.graphs import ArrayFunction, evaluate
 
 _MAX_PROPOSALS = 200
 _TARGET_CHANCE = 0.4
+# The nats by which, in a first guess, a site's best colour leads its worst.
+_SHARPNESS = 3.0
 
 # The model's value variables, by name.
 type Point = dict[str, np.ndarray]
@@ -58,7 +60,7 @@ class Latent:
         owners = [each for each in model.basic_RVs if each.owner is not rv.owner] + model.potentials
         factors = model.logp(owners, sum=False) if owners else []
         children = [_summands(factor) for factor in factors if var in ancestors([factor])]
-        self._terms = ArrayFunction(model.value_vars, [pt.concatenate([np.zeros(0), *children])])
+        self._terms = ArrayFunction(model.value_vars, [pt.concatenate([pt.zeros(0), *children])])
         self._eta = ArrayFunction(
             model.value_vars, model.replace_rvs_by_values([whole.owner.inputs[2]])
         )
@@ -70,8 +72,10 @@ class Latent:
         if whole is not rv:
             self.values[~self.free] = evaluate(model.rvs_to_values[rv.owner.outputs[0]])
         self.has_children, self.share = bool(children), 1.0
-        is_field = isinstance(self.family, FieldFamily)
-        self.entry_of_term = self._match_terms(initial) if children and is_field else None
+        self.entry_of_term = np.full(len(self.terms(initial, initial[self.name])), -1)
+        if children and isinstance(self.family, FieldFamily):
+            self.entry_of_term = self._match_terms(initial)
+        self.has_evidence = bool((self.entry_of_term >= 0).any())
 
     def terms(self, point: Point, entries: np.ndarray | int) -> np.ndarray:
         """The children's log densities, were the variable to hold some entries."""
@@ -113,8 +117,21 @@ class Latent:
 
     def _unexplained(self, point: Point, values: np.ndarray) -> float:
         """The sum of the children's terms that the proposal knows nothing of."""
-        terms = self.terms(point, values[self.free])
-        return terms.sum() if self.entry_of_term is None else terms[self.entry_of_term < 0].sum()
+        return self.terms(point, values[self.free])[self.entry_of_term < 0].sum()
+
+    def guess(self, point: Point, rng: np.random.Generator) -> Point:
+        """A value that follows the evidence alone, and uses every colour."""
+        if not self.has_evidence:
+            return point
+        evidence = self._evidence(point)[self.free]
+        colours, n_colours = evidence.argmax(1), self.family.n_colours
+        if np.bincount(colours, minlength=n_colours).min() < 0.1 * len(colours) / n_colours:
+            # The colours are too alike, or some fit nowhere: even their chances and sharpen them.
+            finite = np.ma.masked_invalid(evidence)
+            finite = finite - finite.mean(0)
+            finite *= max(1, _SHARPNESS / (finite.ptp(1).mean() + 1e-12))
+            colours = (finite.filled(-np.inf) + rng.gumbel(size=evidence.shape)).argmax(1)
+        return point | {self.name: self.family.labels[colours].reshape(point[self.name].shape)}
 
     def redraw(self, point: Point, rng: np.random.Generator, tune: bool) -> tuple[Point, float]:
         """A new point, and the mean chance with which the proposals were accepted."""
@@ -123,7 +140,7 @@ class Latent:
         [eta] = self._eta(*(point[name] for name in self.names))
         eta = np.broadcast_to(eta, (*values.shape[: -len(shape)], eta.shape[-1]))
         extras = []
-        if self.entry_of_term is not None:
+        if self.has_evidence:
             extras = [self._evidence(point).reshape(-1, *shape, self.family.n_colours)]
         current, chances = self._unexplained(point, values) if self.has_children else 0.0, []
         for _ in range(min(ceil(1 / self.share), _MAX_PROPOSALS)):
@@ -155,7 +172,7 @@ class LatentGibbs(BlockedStep):
 
     name = "latent_gibbs"
     default_blocked = False
-    stats_dtypes_shapes = {"latent_acceptance": (float, [])}  # noqa: RUF012
+    stats_dtypes_shapes: ClassVar[dict] = {"latent_acceptance": (float, [])}
 
     def __init__(
         self, vars: Sequence[Variable], model: pm.Model | None = None, rng: Any = None, **_: Any

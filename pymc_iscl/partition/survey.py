@@ -40,18 +40,22 @@ class Survey:
     expansion: Expansion
 
     def __init__(self, pool: ChainPool, observed: np.ndarray, rows: np.ndarray) -> None:
-        self.pool, self.energy, self._mean = pool, pool.recorder.energy, observed.mean(0)
-        counts = np.bincount(rows)
-        self.n_rows, self.n_observations = len(counts), len(rows)
-        width = min(int(counts.max()), ceil(_OBSERVED / len(counts)))
-        shares = np.arange(width) / width
-        picks = (np.cumsum(counts) - counts)[:, None] + (shares * counts[:, None]).astype(int)
-        self._observed = observed[np.argsort(rows, kind="stable")[picks]]
+        self.pool, self.energy = pool, pool.recorder.energy
+        self.observe(observed, rows)
         shape = (self.n_rows, None, *self.energy.event_shape)
         self._records = pytensor.shared(self._observed.astype(self.energy.x.dtype), shape=shape)
         self._log_phi = pytensor.shared(np.zeros((self.n_rows, 0)), shape=shape[:2])
         self._log_z = pytensor.shared(np.zeros(self.n_rows), shape=shape[:1])
         self._in_mean, self._in_variance = (pytensor.shared(np.zeros(0)) for _ in range(2))
+
+    def observe(self, observed: np.ndarray, rows: np.ndarray) -> None:
+        """Take other observations, of the same rows. They count from the next `adopt`."""
+        counts = np.bincount(rows)
+        self.n_rows, self.n_observations, self._mean = len(counts), len(rows), observed.mean(0)
+        width = min(int(counts.max()), ceil(_OBSERVED / len(counts)))
+        shares = np.arange(width) / width
+        picks = (np.cumsum(counts) - counts)[:, None] + (shares * counts[:, None]).astype(int)
+        self._observed = observed[np.argsort(rows, kind="stable")[picks]]
 
     def guesses(self, family: Family, values: np.ndarray) -> list[Expansion]:
         """Made-up runs that match the data: at the base, and at the pseudo-likelihood estimate."""

@@ -43,6 +43,10 @@ class FieldFamily(Family):
     def potentials(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coupling and the field that `Graph.advance` takes, at eta (C, K)."""
 
+    @abstractmethod
+    def bounds(self) -> np.ndarray:
+        """Values (2, K) that no statistic can lie below and above."""
+
     def statistics(self, values: np.ndarray) -> np.ndarray:
         return self.count(self.to_colours(np.asarray(values)))
 
@@ -110,6 +114,15 @@ class FieldFamily(Family):
         known = [1] * self.n_colours + [0]
         corners = zip(labels, self.count(colours), self.from_colours(colours), known, strict=True)
         return [Extreme(*corner) for corner in corners]
+
+    def recessions(self, values: np.ndarray) -> np.ndarray:
+        """The statistics that every observation has at their least or greatest, as directions."""
+        statistics, (least, greatest) = self.statistics(values), self.bounds()
+        at_least, at_greatest = (statistics == least).all(0), (statistics == greatest).all(0)
+        [bounded] = np.nonzero(at_least | at_greatest)
+        directions = np.zeros((len(bounded), len(self.names)))
+        directions[range(len(bounded)), bounded] = np.where(at_least[bounded], -1, 1)
+        return directions
 
     def all_values(self) -> np.ndarray | None:
         if self.graph.n_sites * np.log2(self.n_colours) > _MAX_ENUMERATED_BITS:

@@ -82,6 +82,12 @@ class IsingFamily(FieldFamily):
         sizes = self.n_fields, self.n_couplings
         return _count(colours, self.labels, self.graph.edges, *sizes).astype(float)
 
+    def bounds(self) -> np.ndarray:
+        products = np.outer(self.labels, self.labels)
+        of_fields = np.outer(self.labels, np.bincount(self._field_of_site))
+        n_edges = np.bincount(self._coupling_of_edge - self.n_fields)
+        return np.hstack([of_fields, np.outer([products.min(), products.max()], n_edges)])
+
     def _site_map(self, per_edge: float) -> sparse.csr_array:
         """Maps eta to the log odds at each site, in which J counts ``per_edge`` times."""
         graph, gap = self.graph, self.labels[1] - self.labels[0]

@@ -56,6 +56,11 @@ class PottsFamily(FieldFamily):
     def count(self, colours: np.ndarray) -> np.ndarray:
         return _count(colours, self.graph.edges, len(self.names)).astype(float)
 
+    def bounds(self) -> np.ndarray:
+        return np.outer(
+            [0, 1], [len(self.graph.edges), *[self.graph.n_sites] * (len(self.names) - 1)]
+        )
+
     def potentials(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         field = np.zeros((len(eta), 1, self.n_colours))
         field[:, 0, 1 : eta.shape[1]] = eta[:, 1:]
