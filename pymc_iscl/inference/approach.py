@@ -9,6 +9,7 @@ from pymc_iscl.errors import DegenerateError, ISCLError, NotIntegrableError
 from pymc_iscl.inference.mode import describe, find_mode, replan
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum
+from pymc_iscl.inference.start import start_without_z
 
 _MAX_ROUNDS, _MAX_REFUSALS = 60, 10
 _START_TRIES = 8
@@ -66,6 +67,11 @@ def _guesses(
     return points
 
 
+def _z_free_starts(objective: Objective, rng: np.random.Generator) -> list[np.ndarray]:
+    point = start_without_z(objective.model, objective.kind != "likelihood", rng)
+    return [] if point is None else [point]
+
+
 def _first_point(
     objective: Objective, starts: list[np.ndarray], rng: np.random.Generator
 ) -> np.ndarray:
@@ -101,7 +107,7 @@ def approach(
     surveys = [normaliser.survey for normaliser in objective.simulated]
     n_observations = sum(survey.n_observations for survey in surveys)
     guesses = _guesses(objective, initial, rng)
-    starts = guesses or [initial]
+    starts = guesses or [*_z_free_starts(objective, rng), initial]
     point = _first_point(objective, starts if start is None else [start, *starts], rng)
     reach, refusals = _FIRST_REACH, 0
 

@@ -12,6 +12,7 @@ from pymc_iscl.inference.accuracy import Sample, TermError
 from pymc_iscl.partition.chain_pool import SHORT_RUN
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.stand_in import Compressor
+from pymc_iscl.partition.stock import remember, restock
 from pymc_iscl.simulation.driver import MAX_SECONDS
 
 _MAX_STEPS, _MAX_GROWTH = 8, 24.0
@@ -69,6 +70,7 @@ def add_chains(
     with _named(normaliser):
         scouted = _flat(targets) if scout else None
         normaliser.pool.extend(targets.at(draws, rows), rows, n_times, centre, rng, scouted)
+    remember(normaliser.term, normaliser.pool)
 
 
 def _misfit(normaliser: SimulatedNormaliser, targets: Targets) -> np.ndarray:
@@ -168,6 +170,8 @@ def refine_chains(
 ) -> TermError:
     """Simulate until the error is near the goal. Raises early if ``tolerance`` is out of reach."""
     pool = normaliser.pool
+    with _named(normaliser):
+        restock(normaliser.term, pool, targets, rng)
     for step in range(_MAX_STEPS):
         error, from_bridges = _errors(normaliser, targets, sensitivity, sample)
         if from_bridges > goal / 2 and pool.bridge_se > 1e-4:

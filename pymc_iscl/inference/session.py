@@ -11,6 +11,7 @@ from pymc.util import get_random_generator
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from pymc_iscl.inference.objective import random_nodes
+from pymc_iscl.partition.stock import keep_latest
 from pymc_iscl.simulation.running import progress
 
 _WORTH_SHOWING = 2.0
@@ -53,7 +54,9 @@ def restored_on_failure(model: pm.Model) -> Iterator[None]:
     before = [(node, node.op) for node in random_nodes(model)]
     try:
         yield
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt):
+            keep_latest(op.term for _, op in before)
         for node, op in before:
             node.op = op
         raise

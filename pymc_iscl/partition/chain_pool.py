@@ -140,7 +140,7 @@ class ChainPool:
         """Forget the points of chains that turned out to be stuck in one mode."""
         self.strata, self.effort = [Stratum(self.main.label, self.recorder, self.typical)], 0.0
 
-    def _weigh(self, stratum: Stratum, rng: np.random.Generator) -> None:
+    def weigh(self, stratum: Stratum, rng: np.random.Generator) -> None:
         """Solve for the weights, adding anchors between those that do not overlap."""
         for bisection in range(_MAX_BISECTIONS):
             stratum.restrict(self._phase_of(stratum.points) == self.strata.index(stratum))
@@ -259,7 +259,7 @@ class ChainPool:
         if scouted is not None and self._look_for_phases(scouted, rng):
             return self.extend(anchors, rows, n_times, centre, rng, scouted)
         for stratum in [s for s in self.strata if len(s.rows)]:
-            self._weigh(stratum, rng)
+            self.weigh(stratum, rng)
         for stratum in self.strata if self.absolute or len(self.strata) > 1 else ():
             if len(stratum.rows) > 2 * stratum.rows_when_tied:
                 self._tie(stratum, centre, rng)

@@ -16,6 +16,7 @@ from pymc_iscl.partition.records import Params
 from pymc_iscl.simulation.base import State
 from pymc_iscl.simulation.bridge import bridge
 from pymc_iscl.simulation.family import Family
+from pymc_iscl.simulation.mixing import have_split
 from pymc_iscl.simulation.pseudo import maximise_pseudo_likelihood
 
 _OBSERVED = 256
@@ -74,7 +75,7 @@ class Survey:
     def run(
         self, params: Params, n_free: int, attempts: int, rng: np.random.Generator
     ) -> Expansion | None:
-        """Run chains from the observations; None if some run away.
+        """Run chains from the observations; None if some run away, or leave for another phase.
 
         Chains carried over from elsewhere could stay in a phase that the data do not belong to.
         """
@@ -95,6 +96,10 @@ class Survey:
             or not np.isfinite(self.energy.evaluate(drawn, params)).all()
         ):
             return None
+        if isinstance(driver.simulator, Family) and self._observed.shape[1] == 1:
+            by_chain = drawn.reshape(self.n_rows, each, -1, drawn.shape[-1])
+            if each > 2 and any(map(have_split, by_chain)):
+                return None
         of_row = {row: states[row * each : (row + 1) * each] for row in range(self.n_rows)}
         log_z = np.zeros(self.n_rows)
         for row in range(self.n_rows if self.pool.absolute else 0):

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from pymc_iscl.errors import DegenerateError
 from pymc_iscl.simulation.base import Simulator
-from pymc_iscl.simulation.driver import Driver
+from pymc_iscl.simulation.driver import MIN_RECORDS, Driver
 
 _CHAINS = 16
 # Neighbouring stones lie _STRIDE sds apart, and no longer overlap at _GAP.
@@ -43,13 +43,15 @@ def _sd(gaps: np.ndarray) -> float:
 
 
 def _descend(
-    driver: Driver, events: Sequence[Any], n_times: float, rng: np.random.Generator
+    driver: Driver, events: Sequence[Any], effort: float, rng: np.random.Generator
 ) -> np.ndarray:
     """log Z less the base's, with each chain left out in turn."""
 
     def visit(states: list[Any], t: float, first: bool = False) -> tuple[list[Any], np.ndarray]:
         params = [np.full((_CHAINS, 1), t)]
-        states, gaps, _ = driver.settle(states, params, n_times, rng, 8 if first else 3)
+        states, gaps, _ = driver.settle(
+            states, params, _SHORT_RUN * effort, rng, 8 if first else 3, ceil(MIN_RECORDS * effort)
+        )
         return states, gaps[..., 0]
 
     starts = driver.simulator.start([events[i % len(events)] for i in range(_CHAINS)])
@@ -96,8 +98,8 @@ def bridge(
     """
     path, log_z_of_base = simulator.path(params, events)
     driver = Driver(path, _as_summary, 1)
-    rough = _estimate(_descend(driver, events, _SHORT_RUN, rng), log_z_of_base)
+    rough = _estimate(_descend(driver, events, 1, rng), log_z_of_base)
     effort = min(1.3 * (rough.se / se) ** 2, 2 * seconds / max(driver.seconds, 1e-3), 1e5)
     if effort < 2:
         return rough
-    return _estimate(_descend(driver, events, ceil(_SHORT_RUN * effort), rng), log_z_of_base)
+    return _estimate(_descend(driver, events, effort, rng), log_z_of_base)

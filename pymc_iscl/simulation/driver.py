@@ -13,7 +13,7 @@ from pymc_iscl.simulation.running import progress, run_chains
 # Nominal CPU seconds of one run of chains.
 MAX_SECONDS = 4 * 3600
 BURN_IN = 1.5
-RECORDS_PER_TIME = 4
+RECORDS_PER_TIME, MIN_RECORDS = 4, 12
 # Chains slower than this many sweeps are tempered, if the simulator can be.
 _SLOW = 300
 _STUCK = 20_000.0
@@ -93,6 +93,7 @@ class Driver:
         n_times: float,
         rng: np.random.Generator,
         attempts: int = 12,
+        min_records: int = MIN_RECORDS,
     ) -> tuple[list[State], np.ndarray, bool]:
         """Run pairs of chains until a run of ``n_times`` correlation times is in equilibrium.
 
@@ -100,7 +101,7 @@ class Driver:
         """
         for _ in range(attempts):
             states, spacing = self.burn(states, params, rng), self.spacing
-            n_records = max(12, ceil(n_times * self.time / spacing))
+            n_records = max(min_records, ceil(n_times * self.time / spacing))
             states, records = self.run(states, params, n_records, spacing, rng)
             summaries = self.summarise(records[:, :64], params)
             assumed, measured = self.time, spacing * correlation_time(summaries)

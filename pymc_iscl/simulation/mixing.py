@@ -30,8 +30,8 @@ def _whitened_pairs(summaries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _slowest_direction(differences: np.ndarray) -> np.ndarray:
-    lag = max(1, differences.shape[1] // 8)
-    moves = (differences[:, lag:] - differences[:, :-lag]).reshape(-1, differences.shape[2])
+    lags = {1, 2, max(1, differences.shape[1] // 8)}
+    moves = np.vstack([np.vstack(differences[:, lag:] - differences[:, :-lag]) for lag in lags])
     return np.linalg.eigh(moves.T @ moves)[1][:, 0]
 
 
@@ -65,3 +65,10 @@ def is_drifting(summaries: np.ndarray) -> bool:
         for each in (sums, differences)
     )
     return bool(shared > (2 + 16 / len(sums)) * apart)
+
+
+def have_split(statistics: np.ndarray) -> bool:
+    """Whether chains at the same parameters have parted, by far more than any count fluctuates."""
+    ends = statistics[:, -1]
+    spreads = np.median(statistics.std(1), axis=0) + 1
+    return bool(np.any(np.ptp(ends, axis=0) > 30 * spreads))

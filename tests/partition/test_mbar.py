@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from pymc_iscl.partition import mbar
+
+
+def gaussian_anchors(centres, precisions, n_points, rng):
+    """Draws from each kernel, two chains apiece, and the kernels as a function of position."""
+    centres, precisions = np.array(centres, float), np.array(precisions, float)
+    chain_of = np.repeat(np.arange(2 * len(centres)), n_points)
+    x = rng.normal(centres[chain_of // 2], precisions[chain_of // 2] ** -0.5)
+    return x, chain_of, lambda at: -precisions[:, None] * (x[at] - centres[:, None]) ** 2 / 2
+
+
+def test_normalisers_of_overlapping_kernels(rng):
+    precisions = np.array([1.0, 4, 16, 50])
+    _, chain_of, log_phi = gaussian_anchors([0, 1, 1.5, 1.6], precisions, 5000, rng)
+    mixture = mbar.join(log_phi, chain_of // 2)
+    np.testing.assert_allclose(mixture.log_z - mixture.log_z[0], -np.log(precisions) / 2, atol=0.04)
+    assert not mixture.groups.any()
+
+
+def test_kernels_that_do_not_overlap_are_never_joined(rng):
+    _, chain_of, log_phi = gaussian_anchors([0, 0.5, 5], [10, 10, 1000], 2000, rng)
+    mixture = mbar.join(log_phi, chain_of // 2)
+    assert mixture.groups[0] == mixture.groups[1] != mixture.groups[2]
+    assert mixture.log_z[1] == pytest.approx(mixture.log_z[0], abs=0.06)
+
+
+def test_streaming_gives_the_cached_answer(rng, monkeypatch):
+    _, chain_of, log_phi = gaussian_anchors([0, 1, 2], [1, 1, 2], 300, rng)
+    cached = mbar.join(log_phi, chain_of // 2)
+    monkeypatch.setattr(mbar, "_CACHED_ELEMENTS", 0)
+    monkeypatch.setattr("pymc_iscl.graphs.CHUNK_ELEMENTS", 100)
+    np.testing.assert_allclose(
+        mbar.join(log_phi, chain_of // 2).log_weights, cached.log_weights, atol=1e-6
+    )
+
+
+def test_pairs_of_chains_give_the_error_of_a_ratio(rng):
+    scores = []
+    for _ in range(100):
+        x, chain_of, log_phi = gaussian_anchors(np.linspace(0, 12, 16), np.ones(16), 30, rng)
+        mixture = mbar.join(log_phi, chain_of // 2)
+        terms = mixture.log_weights - (x - np.array([[1], [11]])) ** 2 / 2
+        log_z = logsumexp(terms, axis=1)
+        arguments = log_phi(slice(None)), chain_of // 2, chain_of, np.ones(len(x)), mixture.log_z
+        errors = np.exp(terms - log_z[:, None]) @ mbar.perturbations(*arguments)
+        scores.append((log_z[1] - log_z[0], np.linalg.norm(errors[1] - errors[0])))
+    actual, reported = np.sqrt(np.mean(np.square(scores), axis=0))
+    assert actual / reported == pytest.approx(1, abs=0.2)
