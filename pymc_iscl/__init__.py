@@ -4,6 +4,7 @@ from pymc_iscl import errors, estimators, supports
 from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.com_poisson import COMPoisson
 from pymc_iscl.distributions.ergm import ERGM
+from pymc_iscl.distributions.exponential_family import ExponentialFamily
 from pymc_iscl.distributions.fields.ising import Ising
 from pymc_iscl.distributions.fields.potts import Potts
 from pymc_iscl.distributions.strauss import Strauss
@@ -32,6 +33,7 @@ __all__ = [
     "COMPoisson",
     "Estimate",
     "Evidence",
+    "ExponentialFamily",
     "ISCLError",
     "Ising",
     "LatentGibbs",

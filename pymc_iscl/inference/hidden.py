@@ -84,7 +84,7 @@ class Hidden:
                 break
             before, optimum = optimum, maximise(objective, point, objective.free, optimum.root)
             move = (optimum.point - before.point)[objective.free] / sds[objective.free]
-            turns, last = turns + (move @ last < 0), move
+            turns, last = turns + (np.dot(move, last) < 0), move
             if turns == 3:
                 break
         return optimum
