@@ -10,6 +10,8 @@ from pytensor.compile.mode import get_mode
 from pytensor.link.jax import JAXLinker
 from pytensor.link.numba import NumbaLinker
 
+from pymc_iscl.inference.direct_nuts import ARGUMENTS, sample_directly
+
 
 def _sampler(model: pm.Model, kwargs: dict[str, Any]) -> str:
     """The sampler that ``pm.sample`` would pick; each has its own switch for jitter."""
@@ -35,20 +37,30 @@ def _with_start(start: dict[str, np.ndarray], initvals: Any) -> Any:
 def run_nuts(
     model: pm.Model, start: dict[str, np.ndarray], rng: np.random.Generator, kwargs: dict[str, Any]
 ) -> xr.DataTree:
-    sampler = _sampler(model, kwargs)
-    options = kwargs | {
-        "nuts_sampler": sampler,
-        "initvals": _with_start(start, kwargs.get("initvals")),
-        "compute_convergence_checks": False,
-    }
-    if "nuts" in kwargs:
-        options["nuts"] = dict(kwargs["nuts"])
+    sampler, options = _sampler(model, kwargs), kwargs.copy()
+    nuts = options["nuts"] = dict(kwargs.get("nuts") or {})
+    options.pop("compute_convergence_checks", None)
+    options.pop("nuts_sampler", None)
+    if kwargs.get("var_names") is not None:
+        options["var_names"] = list(dict.fromkeys([*kwargs["var_names"], *start]))
+    if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
+        nuts["target_accept"] = options.pop("target_accept")
+    if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
+        return sample_directly(model, start, rng, **options)
+
+    options["initvals"] = _with_start(start, kwargs.get("initvals"))
     if sampler == "nutpie":
         options["compile_kwargs"] = {"jitter_rvs": set()} | (kwargs.get("compile_kwargs") or {})
     elif sampler != "pymc":
-        options["nuts"] = {"jitter": False} | kwargs.get("nuts", {})
+        nuts.setdefault("jitter", False)
     elif kwargs.get("init", "auto") == "auto":
         options["init"] = "adapt_diag"
-    if kwargs.get("var_names") is not None:
-        options["var_names"] = list(dict.fromkeys([*kwargs["var_names"], *start]))
-    return pm.sample(model=model, random_seed=int(rng.integers(2**30)), **options)
+    if not nuts:
+        del options["nuts"]
+    return pm.sample(
+        model=model,
+        nuts_sampler=sampler,
+        compute_convergence_checks=False,
+        random_seed=int(rng.integers(2**30)),
+        **options,
+    )

@@ -196,7 +196,7 @@ class TunedPath(GeneralPath):
             for k, column in enumerate(statistics.T):
                 sums[:, k] += np.bincount(rows[block], column, minlength=len(sums))
             base += bases.sum()
-        return [sums, np.array(base)]
+        return [sums, np.array([base])]
 
     @np.errstate(all="ignore")
     def log_z(self, tables: Tables, params: list[np.ndarray], frames: np.ndarray) -> np.ndarray:
@@ -220,7 +220,7 @@ class TunedPath(GeneralPath):
             natural = pt.broadcast_to(natural, (n_rows, split.size))
         merged = (natural[:, :, None] * merge[0]).sum(1) if merge else natural
         log_z = log_z_graph_of_rows(merged, statistics, log_weights, frames)
-        total = (natural * sums).sum() + base - (counts * log_z).sum()
+        total = (natural * sums).sum() + base.sum() - (counts * log_z).sum()
         # The offset cancels from the likelihood, but carries log_phi's parameter checks.
         return log_z + offset, total + pt.switch(offset > -np.inf, 0.0, -np.inf).sum()
 

@@ -1,0 +1,114 @@
+"""nutpie on a function from the disk cache, with ``pm.sample``'s arguments and result.
+
+``pm.sample`` has nutpie wrap the model in C functions, which takes seconds on every call: for
+most of our models, longer than all the rest.
+"""
+
+import logging
+import os
+import time
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.backends.arviz import (
+    coords_and_dims_for_inferencedata,
+    dict_to_dataset,
+    patch_nutpie_idata,
+)
+from pymc.progress_bar import NutpieProgressBarManager
+from threadpoolctl import threadpool_limits
+
+from pymc_iscl.inference.compiled import compile_density
+from pymc_iscl.inference.variables import Variables
+from pymc_iscl.supports.base import whole_number
+
+_log = logging.getLogger("pymc.iscl")
+
+# The arguments of ``pm.sample`` that `sample_directly` takes.
+ARGUMENTS = frozenset(
+    {"draws", "tune", "chains", "cores", "progressbar", "quiet", "nuts", "var_names"}
+)
+
+
+def _posterior(variables: Variables, points: np.ndarray, names: Any) -> xr.Dataset:
+    """The free and the deterministic variables at flat points (chains, draws, P)."""
+    model, flat = variables.model, points.reshape(-1, points.shape[-1])
+    visible = {var.name for var in model.unobserved_RVs if names is None or var.name in names}
+    outputs = [var for var in model.unobserved_value_vars if var.name in visible]
+    function = variables.function(outputs)
+    arrays = [np.empty((len(flat), *a.shape), a.dtype) for a in function(variables.initial)]
+    for draw, point in enumerate(flat):
+        for array, value in zip(arrays, function(point), strict=True):
+            array[draw] = value
+    draws = {
+        var.name: array.reshape(points.shape[:2] + array.shape[1:])
+        for var, array in zip(outputs, arrays, strict=True)
+    }
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return dict_to_dataset(draws, inference_library=pm, coords=coords, dims=dims)
+
+
+def sample_directly(
+    model: pm.Model,
+    start: dict[str, np.ndarray],
+    rng: np.random.Generator,
+    *,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    progressbar: Any = True,
+    quiet: bool = False,
+    nuts: dict[str, Any],
+    var_names: Any = None,
+) -> xr.DataTree:
+    import nutpie  # Slow to import.
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    # PyMC's defaults, which take half of the processors for hyperthreads.
+    cores = whole_number("cores", cores or min(4, max(1, (os.cpu_count() or 1) // 2)), 1)
+    chains, draws = (
+        whole_number("chains", chains or max(2, cores), 1),
+        whole_number("draws", draws, 1),
+    )
+    if not 0 < nuts.get("target_accept", 0.8) < 1:
+        raise ValueError(f"target_accept must be in (0, 1), got {nuts['target_accept']}.")
+    if not quiet:
+        _log.info(f"NUTS[nutpie]: {model.free_RVs}")
+    variables = Variables(model, rng)
+    first, density = variables.flat(start), compile_density(variables)
+    compiled = from_pyfunc(
+        ndim=len(first),
+        make_logp_fn=lambda: density,
+        make_expand_fn=lambda *_: lambda point: {"point": point},
+        expanded_dtypes=[first.dtype],
+        expanded_shapes=[first.shape],
+        expanded_names=["point"],
+        make_initial_point_fn=lambda _: first,
+    )
+    progress = NutpieProgressBarManager(
+        chains=chains, draws=draws, progressbar=False if quiet else progressbar
+    )
+    began = time.time()
+    with progress, threadpool_limits(max(1, cores // chains)):
+        idata = nutpie.sample(
+            compiled,
+            draws=draws,
+            tune=1 if tune == 0 else tune,
+            chains=chains,
+            cores=cores,
+            seed=int(rng.integers(2**30)),
+            save_warmup=False,
+            progress_bar=False,
+            progress_callback=progress.update,
+            **{("maxdepth" if key == "max_treedepth" else key): v for key, v in nuts.items()},
+        )
+    elapsed, points = time.time() - began, idata["posterior"]["point"].values
+    # An interrupt leaves chains of unequal lengths, padded with NaN.
+    complete = np.isfinite(points).all((0, 2))
+    idata = idata.isel(draw=complete, missing_dims="ignore")
+    idata["posterior"] = _posterior(variables, points[:, complete], var_names)
+    patch_nutpie_idata(idata, model, sampling_time=elapsed)
+    return idata
