@@ -17,7 +17,7 @@ from pymc_iscl.partition.chain_resolver import ChainResolver
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.on_demand import Resolver
 from pymc_iscl.partition.records import recorder_for
-from pymc_iscl.simulation.resampling import draw
+from pymc_iscl.partition.resampling import draw
 from pymc_iscl.term import FamilyTerm, Term
 
 

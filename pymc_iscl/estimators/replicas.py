@@ -9,7 +9,7 @@ from pymc_iscl.estimators.chains import Chains
 from pymc_iscl.estimators.observations import Observations, Params
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.on_demand import Resolver
-from pymc_iscl.simulation.resampling import draw
+from pymc_iscl.partition.resampling import draw
 
 
 def _resampled(

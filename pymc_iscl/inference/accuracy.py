@@ -1,13 +1,16 @@
 """How far the error of Zhat moves a posterior."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.errors import UnsupportedError
+from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.automatic import plan_for
 from pymc_iscl.partition.grid import Grid, Plan, Targets
+from pymc_iscl.partition.paths import Tables
 
 _FRESH_ANCHORS = 48
 _FRESH_GRIDS = 3
@@ -96,19 +99,24 @@ def _shell(normaliser: Normaliser, grids: list[Grid], depth: int) -> Grid:
     return Grid(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
 
 
-def _share_out_of_reach(
-    normaliser: Normaliser, targets: Targets, grids: list[Grid], log_z: np.ndarray
-) -> np.ndarray:
+def _share_out_of_reach(shells: np.ndarray, log_z: np.ndarray) -> np.ndarray:
     """The share (A, R) of Z beyond the last shell, if the shells' masses go on falling alike."""
-    shells = [_shell(normaliser, grids, depth) for depth in (0, 1)]
-    masses = np.nan_to_num(np.exp(_log_z(normaliser, targets, shells, normaliser.plan) - log_z))
+    masses = np.nan_to_num(np.exp(shells - log_z))
     ratio = np.fmin(masses[0] / masses[1], 0.95)
     return np.minimum(masses[0] * ratio / (1 - ratio), 1)
 
 
-def _log_z(normaliser: Normaliser, targets: Targets, grids: list[Grid], plan: Plan) -> np.ndarray:
-    tables = (normaliser.path.tables(grid, plan.centres) for grid in grids)
-    return np.array([normaliser.log_z(targets, each, plan) for each in tables])
+def _log_z(
+    normaliser: Normaliser, targets: Targets, sensitivity: np.ndarray, grids: list[Grid], plan: Plan
+) -> Iterator[tuple[Targets, np.ndarray, np.ndarray]]:
+    """For a few anchors at a time: their targets, their sensitivity, and log Zhat (n, A, R)."""
+    blocks = list(chunks(targets.shape[0], targets.shape[1]))
+    tables: Iterable[Tables] = (normaliser.path.tables(grid, plan.centres) for grid in grids)
+    # Many rows mean small pools, so their tables can all be kept.
+    tables = list(tables) if len(blocks) > 1 else tables
+    for block in blocks:
+        part, slopes = targets.part(block), np.broadcast_to(sensitivity, targets.shape)[block]
+        yield part, slopes, np.array([normaliser.log_z(part, each, plan) for each in tables])
 
 
 @np.errstate(all="ignore")
@@ -124,12 +132,15 @@ def term_error(
     grids = plan.replicates(normaliser.grid, normaliser.level, rng)
     if not grids:
         return TermError(none[:, None], none, 0.0)
-    log_z = _log_z(normaliser, targets, grids, plan)
-    errors = (plan.errors(log_z) * sensitivity).sum(-1)
-    cut = none
-    if plan.refinable:
-        lost = _share_out_of_reach(normaliser, targets, grids, log_z.mean(0))
-        cut = _rms(sample.response((lost * sensitivity).sum(-1)[None]))
+    shells = [_shell(normaliser, grids, depth) for depth in (0, 1) if plan.refinable]
+    by_block, lost = [], []
+    for _, slopes, values in _log_z(normaliser, targets, sensitivity, grids + shells, plan):
+        log_z, in_shells = values[: len(grids)], values[len(grids) :]
+        by_block.append((plan.errors(log_z) * slopes).sum(-1))
+        if shells:
+            lost.append((_share_out_of_reach(in_shells, log_z.mean(0)) * slopes).sum(-1))
+    errors = np.hstack(by_block)
+    cut = _rms(sample.response(np.hstack(lost)[None])) if shells else none
     return TermError(sample.response(errors), cut, float(np.sqrt((errors**2).mean())))
 
 
@@ -154,8 +165,12 @@ def missed_mass(
     except UnsupportedError:
         return 0.0  # A given pool, on a support that has no automatic one.
     level = normaliser.level if normaliser.plan.refinable else 2
-    fresh = _log_z(normaliser, targets, [plan.draw(level, rng) for _ in range(_FRESH_GRIDS)], plan)
-    shifts = sample.response(((normaliser.log_z(targets) - fresh) * sensitivity).sum(-1))
+    grids = [plan.draw(level, rng) for _ in range(_FRESH_GRIDS)]
+    gaps = [
+        ((normaliser.log_z(part) - fresh) * slopes).sum(-1)
+        for part, slopes, fresh in _log_z(normaliser, targets, sensitivity, grids, plan)
+    ]
+    shifts = sample.response(np.hstack(gaps))
     # The least of the shifts, so that an unlucky fresh pool cannot accuse a good one.
     shift = np.abs(shifts).min(1)
     chance = 4 * error.total + 2 * np.nan_to_num(shifts.std(1))

@@ -151,12 +151,17 @@ class Objective:
 
     def targets(self, points: np.ndarray) -> list[Targets]:
         """Each term's densities, with the points (A, P) as anchors."""
-        columns = iter(zip(*map(self._rows, points), strict=True))
-        targets = []
+        # Filled in place: with a million rows, a second copy would not fit.
+        stacked: list[np.ndarray] = []
+        for anchor, rows in enumerate(map(self._rows, points)):
+            stacked = stacked or [np.empty((len(points), *row.shape), row.dtype) for row in rows]
+            for stack, row in zip(stacked, rows, strict=True):
+                stack[anchor] = row
+        columns, targets = iter(stacked), []
         for normaliser in self.normalisers:
             shape = (len(points), normaliser.rows.n_rows)
-            stacked = (np.stack(next(columns)) for _ in normaliser.term.energy.params)
-            params = [np.broadcast_to(param, shape + param.shape[2:]) for param in stacked]
+            own = [next(columns) for _ in normaliser.term.energy.params]
+            params = [np.broadcast_to(param, shape + param.shape[2:]) for param in own]
             targets.append(normaliser.targets(params, len(points)))
         return targets
 

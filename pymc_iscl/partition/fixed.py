@@ -6,7 +6,7 @@ from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.grid import Grid, Plan, Targets, log_sum, log_terms
 from pymc_iscl.partition.pool import Pool
-from pymc_iscl.supports import FiniteSupport, Support
+from pymc_iscl.supports import FiniteSupport, Permutations, Support
 
 MAX_STATES = 2**20
 _BLOCKS = 16
@@ -30,11 +30,16 @@ class FixedPlan(Plan):
         return self.grid
 
 
+def can_enumerate(support: FiniteSupport) -> bool:
+    # Orderings of ten items are short enough to be worth their number.
+    return support.n_states <= MAX_STATES * (4 if isinstance(support, Permutations) else 1)
+
+
 class EnumerationPlan(FixedPlan):
     route = "enumeration"
 
     def __init__(self, support: FiniteSupport, targets: Targets) -> None:
-        if support.n_states > MAX_STATES:
+        if not can_enumerate(support):
             raise UnsupportedError(
                 f"{support!r} has about 10^{len(str(support.n_states >> 1))} states, and up to "
                 f"{MAX_STATES:,} can be enumerated. Use fewer sites or items, or pass a pool of "

@@ -30,7 +30,7 @@ def _float_from_bits(context: Any, bits: Any) -> Any:
 
 
 @numba.njit(fastmath={"contract"}, inline="always", error_model="numpy")
-def _exp_nonpositive(x: float) -> float:
+def exp_nonpositive(x: float) -> float:
     """exp to 1e-14, as straight-line code that vectorises; libm's does not."""
     clipped = x if x > -700.0 else -700.0
     twos = np.floor(clipped * 1.4426950408889634 + 0.5)
@@ -69,8 +69,8 @@ def log_z_and_mean(
             for m in range(size):
                 top = terms[m] if terms[m] > top else top
             for m in range(size):
-                terms[m] = _exp_nonpositive(terms[m] - top)
-            rescale = _exp_nonpositive(previous - top)
+                terms[m] = exp_nonpositive(terms[m] - top)
+            rescale = exp_nonpositive(previous - top)
             total *= rescale
             for m in range(size):
                 total += terms[m]

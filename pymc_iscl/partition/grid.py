@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 
 from pymc_iscl.energy import Energy
 from pymc_iscl.errors import EnergyError, NotIntegrableError
+from pymc_iscl.graphs import chunks
 from pymc_iscl.supports import Support
 
 REPLICATES = 8
@@ -61,17 +62,25 @@ class Targets:
         return [param[anchors, rows] for param in self.params]
 
     def first(self, n_anchors: int) -> "Targets":
-        shape = (min(n_anchors, self.shape[0]), self.shape[1])
-        return replace(self, params=tuple(param[:n_anchors] for param in self.params), shape=shape)
+        return self.part(slice(n_anchors))
+
+    def part(self, anchors: slice) -> "Targets":
+        shape = (len(range(self.shape[0])[anchors]), self.shape[1])
+        return replace(self, params=tuple(param[anchors] for param in self.params), shape=shape)
 
     def extremes(self, n_columns: int = 3) -> "Targets":
         """The first anchor, then for each row those at which a parameter is least and greatest."""
         if self.shape[0] <= 2 * n_columns + 1:
             return self
-        columns = np.concatenate([p.reshape(*self.shape, -1) for p in self.params], axis=2)
-        columns = columns[..., np.argsort(-np.ptp(columns, axis=0).max(0))[:n_columns]]
-        rows = np.arange(self.shape[1])
-        anchors = np.vstack([0 * rows, columns.argmin(0).T, columns.argmax(0).T])
+        columns = [p[:, :, *entry] for p in self.params for entry in np.ndindex(p.shape[2:])]
+        columns.sort(key=lambda column: -np.ptp(column, axis=0).max())
+        rows, blocks = np.arange(self.shape[1]), list(chunks(self.shape[1], self.shape[0]))
+        ends = [
+            np.concatenate([pick(column[:, block], axis=0) for block in blocks])
+            for pick in (np.argmin, np.argmax)
+            for column in columns[:n_columns]
+        ]
+        anchors = np.vstack([0 * rows, *ends])
         return replace(self, params=tuple(self.at(anchors, rows)), shape=anchors.shape)
 
     def describe(self, anchor: int, row: int) -> str:

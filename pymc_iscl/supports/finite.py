@@ -1,6 +1,5 @@
 """Finite spaces of arrays."""
 
-from itertools import permutations
 from math import factorial, prod
 from typing import Any
 
@@ -58,4 +57,7 @@ class Permutations(FiniteSupport):
         return (abs(x[..., None] - self.interior_point) <= 0).any(-2).all(-1)
 
     def states(self) -> np.ndarray:
-        return np.array(list(permutations(range(self.shape[0]))))
+        states = np.zeros((1, 0), dtype="int8")
+        for n in range(self.shape[0]):
+            states = np.vstack([np.insert(states, place, n, axis=1) for place in range(n + 1)])
+        return states.astype(self.dtype)

@@ -17,7 +17,7 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.partition.fused import _exp_nonpositive
+from pymc_iscl.partition.fused import exp_nonpositive
 
 # Below this, the products have lost terms to underflow.
 _SMALLEST_SUM = 1e-250
@@ -41,7 +41,7 @@ def _scaled_exp(logs: np.ndarray) -> tuple[np.ndarray, float]:
     for value in source:
         top = value if value > top else top
     for i in range(len(source)):
-        target[i] = _exp_nonpositive(source[i] - top)
+        target[i] = exp_nonpositive(source[i] - top)
     return table, top
 
 
