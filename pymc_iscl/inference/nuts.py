@@ -12,6 +12,18 @@ from pytensor.link.numba import NumbaLinker
 
 from pymc_iscl.inference.direct_nuts import ARGUMENTS, sample_directly
 
+# Natural parameters are strongly correlated, and a metric that learns this gives several times the
+# effective draws for fewer gradients. With more variables, learning it costs more than it saves.
+_LOW_RANK_SIZE, _EIGENVALUE_CUTOFF = 64, 1.5
+# nutpie's default for a diagonal metric. It doubles that for a low-rank one, to no gain here.
+_TUNE = 400
+_ANY_METRIC = frozenset({"target_accept", "max_treedepth", "maxdepth"})
+
+
+def _suits_low_rank(start: dict[str, np.ndarray], nuts: dict[str, Any]) -> bool:
+    size = sum(np.size(value) for value in start.values())
+    return 1 < size <= _LOW_RANK_SIZE and _ANY_METRIC.issuperset(nuts)
+
 
 def _sampler(model: pm.Model, kwargs: dict[str, Any]) -> str:
     """The sampler that ``pm.sample`` would pick; each has its own switch for jitter."""
@@ -43,6 +55,9 @@ def run_nuts(
     options.pop("nuts_sampler", None)
     if kwargs.get("var_names") is not None:
         options["var_names"] = list(dict.fromkeys([*kwargs["var_names"], *start]))
+    if sampler == "nutpie" and _suits_low_rank(start, nuts):
+        nuts |= {"adaptation": "low_rank", "mass_matrix_eigval_cutoff": _EIGENVALUE_CUTOFF}
+        options["tune"] = _TUNE if kwargs.get("tune") is None else kwargs["tune"]
     if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
