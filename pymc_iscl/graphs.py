@@ -81,6 +81,8 @@ class ArrayFunction:
         return lambda *args: function(*args, *(var.get_value(borrow=True) for var in shared))
 
     def __call__(self, *args: Any) -> list[np.ndarray]:
+        if not self.outputs:
+            return []
         arrays = [np.asarray(arg, var.dtype) for arg, var in zip(args, self.inputs, strict=True)]
         with np.errstate(all="ignore"):
             return [np.asarray(output) for output in self._run(*arrays)]

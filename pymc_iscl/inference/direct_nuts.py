@@ -26,6 +26,7 @@ from pymc_iscl.supports.base import whole_number
 
 _log = logging.getLogger("pymc.iscl")
 
+_NUDGE = 1e-8
 # The arguments of ``pm.sample`` that `sample_directly` takes.
 ARGUMENTS = frozenset(
     {"draws", "tune", "chains", "cores", "progressbar", "quiet", "nuts", "var_names"}
@@ -79,6 +80,8 @@ def sample_directly(
         _log.info(f"NUTS[nutpie]: {model.free_RVs}")
     variables = Variables(model, rng)
     first, density = variables.flat(start), compile_density(variables)
+    # nutpie refuses a start at which a slope is exactly zero, as it can be at a mode.
+    first += (density(first)[1] == 0) * _NUDGE * (1 + np.abs(first))
     compiled = from_pyfunc(
         ndim=len(first),
         make_logp_fn=lambda: density,

@@ -26,7 +26,9 @@ def labelled_model():
 def test_result_has_the_form_that_pm_sample_gives(rng):
     model, start = labelled_model()
     ours = run_nuts(model, start, rng, SMALL | {"cores": 2, "target_accept": 0.9})
-    theirs = run_nuts(model, start, rng, SMALL | {"discard_tuned_samples": True})
+    theirs = run_nuts(
+        model, {"scale": np.full(2, 2.0)}, rng, SMALL | {"discard_tuned_samples": True}
+    )
     assert set(ours.children) == set(theirs.children)
     for group in ours.children:
         layouts = [{n: (v.dims, v.shape) for n, v in i[group].items()} for i in (ours, theirs)]

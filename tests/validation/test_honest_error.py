@@ -115,5 +115,5 @@ def test_given_pool_does_not_hide_an_infinite_z():
         return pm.Normal("a", 0, 5), pm.Normal("b", 0, 5)
 
     model = model_of(priors, quartic, Real(), KERNELS["Normal"].data(1000) / 2 - 0.5, pool=pool)
-    with pytest.raises(iscl.errors.NotIntegrableError, match="b = -"):
+    with pytest.raises(iscl.errors.NotIntegrableError, match=r", -0\.00\d+\): it does not"):
         iscl.sample(model=model, **QUIET)

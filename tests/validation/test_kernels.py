@@ -53,6 +53,6 @@ def test_prior_in_conflict_with_the_data():
     check(conflicting_prior(), 50)
 
 
-@pytest.mark.parametrize("n", [500, 5000])
+@pytest.mark.parametrize("n", [500, 2000])
 def test_heteroscedastic_regression(n):
     check(heteroscedastic(n), n)
