@@ -33,7 +33,8 @@ def _hoist_data(output: Variable) -> tuple[Variable, dict[Variable, np.ndarray]]
 
     As constants, the arrays would be part of the disk cache's key, and long ones slow the compiler.
     """
-    moving, frontier = set(explicit_graph_inputs([output])), {}
+    moving = set(explicit_graph_inputs([output]))
+    frontier: dict[Variable, None] = {}
     for node in toposort([output]):
         if moving.intersection(node.inputs):
             frontier |= dict.fromkeys(var for var in node.inputs if var not in moving)

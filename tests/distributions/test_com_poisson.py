@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_iscl as iscl
-from pymc_iscl.distributions.com_poisson import COMPoisson
+from pymc_iscl import COMPoisson
 from pymc_iscl.distributions.com_poisson.mean import LogRate
 from pymc_iscl.graphs import ArrayFunction
 from tests.helpers import QUIET, UNCOMPILED, adapted, assert_posterior, grid_posterior, value_of

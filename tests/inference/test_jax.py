@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_iscl as iscl
-from pymc_iscl.distributions.com_poisson import COMPoisson
+from pymc_iscl import COMPoisson
 from tests.helpers import QUIET, adapted, assert_posterior
 from tests.inference.test_sample import DATA, NAMES, NORMAL, exact_normal
 from tests.kernels import KERNELS, heteroscedastic
