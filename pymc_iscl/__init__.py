@@ -20,6 +20,7 @@ from pymc_iscl.inference.fit import fit
 from pymc_iscl.inference.latent import LatentGibbs
 from pymc_iscl.inference.prepare import prepare
 from pymc_iscl.inference.sample import sample
+from pymc_iscl.inference.saving import load_pools, save_pools
 from pymc_iscl.inference.simulate import simulate
 from pymc_iscl.partition.general import log_partition
 from pymc_iscl.partition.moving import MovingProposal
@@ -54,6 +55,7 @@ __all__ = [
     "goodness_of_fit",
     "high_probability_region",
     "laplace",
+    "load_pools",
     "log_evidence",
     "log_partition",
     "optimal_pool",
@@ -62,6 +64,7 @@ __all__ = [
     "plot_grid",
     "prepare",
     "sample",
+    "save_pools",
     "simulate",
     "summary",
     "supports",
