@@ -7,7 +7,10 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
+from pytensor.tensor.shape import Reshape
 
 from pymc_iscl.term import Term
 
@@ -44,15 +47,25 @@ def _vectorize(op: Site, node: Apply, pointwise: Variable, *_: Variable) -> list
     return [pointwise]
 
 
+def unravelled(factor: Variable) -> Variable:
+    """A log density as it was before PyMC flattened it, as it does for partly missing data."""
+    while factor.owner is not None and isinstance(factor.owner.op, Reshape | DimShuffle):
+        factor = factor.owner.inputs[0]
+    return factor
+
+
 @node_rewriter([Site])
 def _remove(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable]:
     [output], (pointwise, total, *_) = node.outputs, node.inputs
     sums = {
-        client.outputs[0]: total
-        for client, _ in fgraph.clients[output]
-        if isinstance(client.op, Sum) and client.outputs[0].ndim == 0
+        user.outputs[0]: total
+        for user in fgraph.apply_nodes
+        if isinstance(user.op, Sum)
+        and user.outputs[0].ndim == 0
+        and unravelled(user.inputs[0]) is output
     }
-    return sums | {output: pointwise} if len(sums) < len(fgraph.clients[output]) else sums
+    is_used_otherwise = output in ancestors(fgraph.outputs, blockers=sums)
+    return sums | {output: pointwise} if is_used_otherwise else sums
 
 
 # Samplers canonicalize before they differentiate, so the gradient is that of the total too.

@@ -28,13 +28,19 @@ class Sample:
     weights: np.ndarray
     values: np.ndarray
     sds: np.ndarray
-    spreads: bool = True
+    spreads: bool | np.ndarray = True
 
     @classmethod
     def of_points(cls, points: np.ndarray, weights: np.ndarray | None = None) -> "Sample":
         weights = np.full(len(points), 1 / len(points)) if weights is None else weights
         moves = points - points[0]
         return cls(points, weights, points, np.sqrt(weights @ (moves - weights @ moves) ** 2))
+
+    @property
+    def parameters(self) -> np.ndarray:
+        """The points without their whole-number entries, which belong to hidden variables."""
+        is_whole = np.all(self.points == self.points.round(), axis=0)
+        return self.points if is_whole.all() else self.points[:, ~is_whole]
 
     @property
     def means(self) -> np.ndarray:

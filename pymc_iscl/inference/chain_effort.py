@@ -43,7 +43,8 @@ def _spread_evenly(weights: np.ndarray, count: int, rng: np.random.Generator) ->
 
 def _remoteness(sample: Sample) -> np.ndarray:
     """Each point's mean square distance from the mean, in sds."""
-    sds = np.sqrt(sample.weights @ (centred := sample.points - sample.weights @ sample.points) ** 2)
+    points = sample.parameters
+    sds = np.sqrt(sample.weights @ (centred := points - sample.weights @ points) ** 2)
     return ((centred[:, sds > 0] / sds[sds > 0]) ** 2).mean(1)
 
 
@@ -57,7 +58,7 @@ def add_chains(
     draws: np.ndarray | None = None,
 ) -> None:
     """Spend ``effort`` correlation times at anchors from the sample, or at some ``draws`` of it."""
-    n_rows, n_free = targets.shape[1], sample.points.shape[1]
+    n_rows, n_free = targets.shape[1], sample.parameters.shape[1]
     if draws is None:
         n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, 64 if effort < 5e4 else 128))
         n_pairs = max(n_pairs, min(8 * n_rows, 128), min(4 * n_free, 64))
@@ -88,7 +89,7 @@ def condense(
     rng: np.random.Generator,
 ) -> None:
     """Put the pool to use, through a small stand-in that moves the posterior under ``goal``."""
-    pool, params, n_free = normaliser.pool, _flat(targets), sample.points.shape[1]
+    pool, params, n_free = normaliser.pool, _flat(targets), sample.parameters.shape[1]
     points = pool.points
     affordable = _CALIBRATION_WORK // points.size
     count = min(len(params[0]) * 2 // 3, max(min(192, affordable), min(n_free, 1000) * 5 // 4 + 12))

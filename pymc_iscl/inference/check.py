@@ -40,7 +40,8 @@ def draws_as_sample(
         for name, array in posterior.items()
     }
     names = [rv.name for rv in objective.variables.rvs]
-    free = np.hstack([flat[name].reshape(n_draws, -1) for name in names])
+    continuous = [name for name in names if flat[name].dtype.kind == "f"]
+    free = np.hstack([flat[name].reshape(n_draws, -1) for name in continuous or names])
     typical = np.abs(free.argsort(0).argsort(0) - n_draws / 2).sum(1).argmin()
     extremes = rng.permutation(np.setdiff1d([free.argmin(0), free.argmax(0)], typical))[:_EXTREMES]
     certain = np.r_[typical, extremes]
@@ -64,7 +65,9 @@ def draws_as_sample(
     with np.errstate(all="ignore"):
         sds = np.sqrt(weights @ (values - weights @ values) ** 2)
         varies = sds > 1e-14 * np.abs(values).max(0)
-    return Sample(points, weights, np.where(varies, values, 0.0), np.where(varies, sds, 0.0))
+    # The sd of a site that seldom leaves one colour rests on a draw or two; its mean says all.
+    spreads = np.concatenate([[array.dtype.kind == "f"] * array[0].size for array in flat.values()])
+    return Sample(points, weights, np.where(varies, values, 0), np.where(varies, sds, 0), spreads)
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,11 +62,11 @@ class Hidden:
             value, gradient = objective(point)
             # The move is exact for a normal density with that covariance.
             noise, sd = rng.standard_normal(root.shape[1]), np.sqrt(self.pace * (2 - self.pace))
-            step = self.pace * (root.T @ gradient) + sd * noise
+            step = root.T @ gradient * self.pace + sd * noise
             proposed, slope = objective(new := point + root @ step)
             back = (step + self.pace * (root.T @ slope)) / sd
             with np.errstate(invalid="ignore"):
-                rise = proposed - value + (noise @ noise - back @ back) / 2
+                rise = proposed - value + (np.dot(noise, noise) - back @ back) / 2
             chance = np.nan_to_num(np.exp(np.minimum(rise, 0)))
             is_near = np.all((np.abs(new - centre) <= _REACH * sds)[objective.free])
             point = new if is_near and rng.random() < chance else point

@@ -19,7 +19,7 @@ from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import check_events
 from pymc_iscl.distributions.rows import RowIndex
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
-from pymc_iscl.distributions.site import Site
+from pymc_iscl.distributions.site import Site, unravelled
 from pymc_iscl.distributions.stamp import Stamp, digest
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
 from pymc_iscl.errors import UnsupportedError
@@ -131,7 +131,7 @@ class Objective:
 
     def _is_factor(self, site: Apply) -> bool:
         """Whether a term's log density adds straight to the model's, as outside mixtures."""
-        return site.outputs[0] in self._factors
+        return site.outputs[0] in map(unravelled, self._factors)
 
     @property
     def simulated(self) -> list[SimulatedNormaliser]:
