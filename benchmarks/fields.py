@@ -41,24 +41,20 @@ def gradient_seconds(kind):
     return min(timeit.repeat(call, timer=process_time, repeat=5, number=20)) / 20
 
 
-def whole_call(kind):
-    sample = iscl.sample if kind == "Ising" else pm.sample
-    idata = sample(300, tune=300, model=network(kind), chains=2, cores=1, random_seed=1, quiet=True)
-    return effective_draws(idata)
+def whole_call():
+    idata = iscl.sample(model=network("Ising"), chains=2, cores=1, random_seed=1, quiet=True)
+    return effective_draws(idata), int(idata["sample_stats"]["n_steps"].sum())
 
 
 def main():
-    rows = []
-    for kind in ("Ising", "by hand"):
-        run = measure_alone(whole_call, kind)
-        rows.append(
-            {
-                "model": kind,
-                "gradient ms": 1e3 * measure_alone(gradient_seconds, kind).result,
-                "CPU s": run.seconds,
-                "ESS": run.result,
-                "ESS/s": run.result / run.seconds,
-                "peak MB": run.peak_mb,
-            }
-        )
-    print_table("Ising network, 18 items and 171 parameters, 2 chains of 300 draws", rows)
+    ours, theirs = (measure_alone(gradient_seconds, kind).result for kind in ("Ising", "by hand"))
+    print_table(
+        "Ising network, 18 items and 171 parameters: one gradient",
+        [{"Ising ms": 1e3 * ours, "by hand ms": 1e3 * theirs, "ratio": theirs / ours}],
+    )
+    run = measure_alone(whole_call)
+    (ess, n_gradients), seconds = run.result, run.seconds
+    # By hand the call takes hours. It needs the same gradients, and those of tuning besides.
+    row = {"CPU s": seconds, "ESS": ess, "peak MB": run.peak_mb}
+    row |= {"by hand, forecast s": n_gradients * theirs, "ratio": n_gradients * theirs / seconds}
+    print_table("The whole call, 2 chains of 1,000 draws", [row])
