@@ -53,7 +53,7 @@ def gradient_costs(n_rows):
 
 def whole_call(kind, n_rows):
     sample = pm.sample if kind == "Poisson" else iscl.sample
-    idata = sample(model=regression(kind, n_rows), chains=2, cores=1, random_seed=1, quiet=True)
+    idata = sample(model=regression(kind, n_rows), chains=4, cores=1, random_seed=1, quiet=True)
     return effective_draws(idata)
 
 
@@ -61,7 +61,7 @@ def main():
     print_table("One gradient of a regression", gradient_costs(45_000))
     runs = {kind: measure_alone(whole_call, kind, 45_000) for kind in ("Poisson", "lam", "mu")}
     print_table(
-        "The whole call at 45,000 rows, 2 chains of 1,000 draws",
+        "The whole call at 45,000 rows, 4 chains of 1,000 draws",
         (
             {"model": kind, "CPU s": run.seconds, "ESS": run.result, "peak MB": run.peak_mb}
             for kind, run in runs.items()

@@ -14,6 +14,7 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.energy import Energy, Split
 from pymc_iscl.energy.trace import batched
 from pymc_iscl.graphs import CHUNK_ELEMENTS, ArrayFunction, chunks
+from pymc_iscl.partition.across_rows import MANY_ROWS
 from pymc_iscl.partition.fused import log_z_graph_of_rows, log_z_of_rows
 from pymc_iscl.partition.general import in_chunks, log_z_graph
 from pymc_iscl.partition.grid import MODERATE, Grid, log_sum, log_terms
@@ -133,6 +134,9 @@ class TunedPath(GeneralPath):
         self._of_params = ArrayFunction(
             [centres, *params], energy.bind([split.natural, split.offset], params, places)
         )
+        self._at_one_centre = ArrayFunction(
+            [split.centre, *params], energy.bind([split.natural, split.offset], params, {})
+        )
         # Products such as x_i x_j and x_j x_i give equal columns, which are worth merging.
         self._merges = bool(energy.event_shape) and split.size > 4
 
@@ -201,7 +205,10 @@ class TunedPath(GeneralPath):
     @np.errstate(all="ignore")
     def log_z(self, tables: Tables, params: list[np.ndarray], frames: np.ndarray) -> np.ndarray:
         centres, statistics, log_weights, *merge = tables
-        natural, offset = self.natural(params, centres[frames])
+        if len(centres) == 1 and len(frames) >= MANY_ROWS:
+            natural, offset = self._at_one_centre(centres[0], *params)
+        else:
+            natural, offset = self.natural(params, centres[frames])
         natural = np.broadcast_to(natural, (len(frames), self.split.size))
         natural = natural @ merge[0] if merge else natural.copy()
         return log_z_of_rows(natural, statistics, log_weights, frames.copy()) + offset

@@ -54,7 +54,7 @@ def test_mu_is_the_exact_mean_and_the_slopes_are_its_moments(nu):
     np.testing.assert_allclose(by_nu, covariance / variance, rtol=1e-7, atol=1e-8)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.validation)])
 def test_log_rate_of_many_rows_is_twice_differentiable(compiled, rng):
     theta, x = pt.vector(shape=(2,)), rng.normal(size=1000)
     total = LogRate()(1 + theta[0] * x, theta[1])[0].sum()
@@ -149,6 +149,7 @@ def test_posterior_by_mean():
     assert_posterior(idata, ["log_mean", "nu"], exact, sds)
 
 
+@pytest.mark.validation
 def test_zero_inflation_by_mixture(rng):
     data = rng.poisson(4, 200) * (rng.random(200) < 0.7)
     with pm.Model():

@@ -11,6 +11,7 @@ _NEGLIGIBLE = -45.0
 # Broad sums hand over from whole numbers to an integral here, smoothly over this sd.
 _HANDOVER, _BLUR = 24.0, 3.0
 _MAX_TERMS, _MAX_STEPS, _MAX_REJECTIONS = 2000, 200, 1000
+_LOG_FACTORIALS = np.array([lgamma(x + 1) for x in range(1000)])
 
 _jit = numba.njit(cache=True, error_model="numpy", nogil=True)
 
@@ -107,7 +108,11 @@ def _moments(log_rate: float, nu: float) -> tuple[float, float, float]:
                 weight = x * spacing * erfc((_HANDOVER - x) / _BLUR / np.sqrt(2)) / 2
             if x < 0 or (walk == 2 and x > 2 * _HANDOVER) or (is_broad and walk == 1 and x < 1):
                 break
-            gap, log_ratio = x - mode, _log_factorial_ratio(x, mode)
+            gap = x - mode
+            if (walk == 2 or not is_broad) and max(x, mode) < len(_LOG_FACTORIALS):
+                log_ratio = _LOG_FACTORIALS[int(x)] - _LOG_FACTORIALS[int(mode)] - gap * log_mode
+            else:
+                log_ratio = _log_factorial_ratio(x, mode)
             log_height = gap * (log_rate - nu * log_mode) - nu * log_ratio
             weight *= np.exp(log_height)
             total, first, second = total + weight, first + weight * gap, second + weight * gap**2
