@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
-from xarray import DataTree
+from xarray import DataArray, DataTree
 
 from pymc_iscl.distributions.ergm.family import NetworkFamily
 from pymc_iscl.distributions.ergm.summaries import summaries
@@ -47,15 +47,15 @@ def _replicates(
     idata: DataTree, model: pm.Model, name: str, draws: int, size: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """A value simulated at each of some posterior draws."""
-    posterior = idata["posterior"].to_dataset().stack(sample=("chain", "draw"))
-    chosen = np.resize(rng.permutation(posterior.sizes["sample"]), draws)
+    posterior = idata["posterior"].to_dataset().drop_vars(["chain", "draw"], errors="ignore")
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    chosen = np.resize(rng.permutation(prod(shape)), draws)
+    groups = {key: idata[key] for key in idata.children if key == "constant_data"}
     for part in np.array_split(chosen, min(draws, 1 + draws * size // _MAX_ELEMENTS)):
-        points = [
-            {rv.name: posterior[rv.name].values[..., index] for rv in model.free_RVs}
-            for index in part
-        ]
+        chain, draw = (DataArray(index, dims="pick") for index in np.unravel_index(part, shape))
+        picked = posterior.isel(chain=chain, draw=draw).rename(pick="draw").expand_dims("chain")
         yield from pm.sample_posterior_predictive(
-            points,
+            DataTree.from_dict(groups | {"posterior": picked}),
             model,
             var_names=[name],
             random_seed=rng,

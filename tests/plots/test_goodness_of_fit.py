@@ -35,9 +35,11 @@ def test_summaries_agree_with_networkx(directed):
 
 def test_a_bernoulli_graph_misses_the_clustering_of_the_karate_club():
     p = 78 / 561
-    with pm.Model():
-        ergm.ERGM("y", pm.Normal("a"), [ergm.edges()], observed=nx.karate_club_graph())
-        table = goodness_of_fit(posterior_at(a=special.logit(p)), random_seed=1)
+    a = (("chain", "draw", "term"), np.full((2, 5, 1), special.logit(p)))
+    idata = xr.DataTree.from_dict({"posterior": xr.Dataset({"a": a}, {"term": ["edges"]})})
+    with pm.Model(coords={"term": ["edges"]}):
+        ergm.ERGM("y", pm.Normal("a", dims="term"), [ergm.edges()], observed=nx.karate_club_graph())
+        table = goodness_of_fit(idata, random_seed=1)
     edges = table.loc["statistics", "edges"]
     assert edges["observed"] == 78
     assert edges["sd"] == pytest.approx(np.sqrt(78 * (1 - p)), rel=0.2)
