@@ -52,12 +52,14 @@ class Influence:
     """How much each point of one independent sample adds to the gradient of a cost.
 
     ``scores`` is (n, P), and ``counts`` (n,) says how many points each row stands for.
-    ``pool`` identifies the pool that the points come from, and is None for the data.
+    ``pool`` identifies the pool that the points come from, and is None for the data. ``curvatures``
+    (n, P, P) are the points' own parts of the Hessian, where a few can hold much of it.
     """
 
     scores: np.ndarray
     counts: np.ndarray
     pool: Hashable = None
+    curvatures: np.ndarray | None = None
 
     def scatter(self) -> np.ndarray:
         """The covariance (P, P) of the sum over the sample."""

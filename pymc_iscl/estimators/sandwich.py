@@ -7,6 +7,23 @@ import numpy as np
 
 from pymc_iscl.estimators.base import Influence
 
+_MAX_LEVERAGE = 0.9
+
+
+def left_out(influence: Influence, scale: float) -> Influence:
+    """The jackknife's influences, for which each point meets the curvature of the others alone.
+
+    The coordinates are those in which ``scale`` times the cost has the identity as its Hessian.
+    """
+    if influence.curvatures is None:
+        return influence
+    values, vectors = np.linalg.eigh(scale * influence.curvatures)
+    along = np.einsum("npq,np->nq", vectors, influence.scores) / (
+        1 - values.clip(max=_MAX_LEVERAGE)
+    )
+    scores = np.einsum("npq,nq->np", vectors, along) * np.sqrt(1 - 1 / influence.counts.sum())
+    return replace(influence, scores=scores)
+
 
 def filling(influences: Sequence[Influence], size: int) -> tuple[np.ndarray, np.ndarray]:
     """The parts (P, P) that are due to the data, and to the pools."""

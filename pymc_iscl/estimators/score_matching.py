@@ -1,7 +1,7 @@
 """Score matching, plain and denoising."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from numbers import Real
 
@@ -12,7 +12,13 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.energy import Split
 from pymc_iscl.estimators import needs
 from pymc_iscl.estimators.base import Anchor, Cost, CostMethod, Influence
-from pymc_iscl.estimators.geometry import derivatives, fields, score, typical_square
+from pymc_iscl.estimators.geometry import (
+    derivatives,
+    fields,
+    score,
+    score_along_fields,
+    typical_square,
+)
 from pymc_iscl.estimators.natural import NaturalCost, statistics
 from pymc_iscl.estimators.observations import Observations, Params, Tables, Tensors, log_phi
 from pymc_iscl.estimators.row_sum import RowSum
@@ -21,6 +27,8 @@ from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.reference import robust_spread
 from pymc_iscl.supports.base import whole_number
 from pymc_iscl.term import Term
+
+_MAX_CURVATURES = 2**22
 
 
 def _matching(term: Term, params: Tensors, tables: Tables) -> TensorVariable:
@@ -31,6 +39,23 @@ def _matching(term: Term, params: Tensors, tables: Tables) -> TensorVariable:
 def _of_statistics(term: Term, params: Tensors, tables: Tables, split: Split) -> Tensors:
     both = derivatives(term, lambda x: statistics(term, split, x, tables["centre"]), tables)
     return [pt.zeros(()), *both]
+
+
+def _of_score(term: Term, params: Tensors, tables: Tables) -> Tensors:
+    return [pt.zeros(()), score_along_fields(term, params, tables)]
+
+
+def _has_leverage(observations: Observations, n_parameters: int) -> bool:
+    size = n_parameters * max(n_parameters, observations.values[0].size)
+    return len(observations) * size <= _MAX_CURVATURES
+
+
+def _curvatures(slopes: np.ndarray) -> np.ndarray:
+    """Each row's (P, P), from the derivatives (n, D, P) of its score.
+
+    Rows in the tails hold much of the total, which makes the plain sandwich too narrow.
+    """
+    return 2 * slopes.mT @ slopes
 
 
 class _Quadratic(NaturalCost):
@@ -64,13 +89,33 @@ class _Quadratic(NaturalCost):
         return (eta @ self._square + 2 * self._linear) @ eta
 
     def influence(self, natural: np.ndarray, slopes: np.ndarray) -> Influence:
-        scores = [
-            2
-            * (np.einsum("nj,njk->nk", first @ np.r_[natural, 1], first) + laplacian)[:, :-1]
-            @ slopes
-            for first, laplacian in self._derivatives()
-        ]
-        return Influence(np.vstack(scores), np.ones(len(self.observations)))
+        eta, scores, bends = np.r_[natural, 1], [], []
+        for first, laplacian in self._derivatives():
+            scores.append(
+                2 * (np.einsum("nj,njk->nk", first @ eta, first) + laplacian)[:, :-1] @ slopes
+            )
+            if _has_leverage(self.observations, slopes.shape[1]):
+                bends.append(_curvatures(first[..., :-1] @ slopes))
+        ones = np.ones(len(self.observations))
+        return Influence(np.vstack(scores), ones, curvatures=np.vstack(bends) if bends else None)
+
+
+class _ByRow(RowSum):
+    def __init__(self, data: Observations) -> None:
+        support = data.term.support
+        width = (prod(support.shape) + 1) ** 2
+        super().__init__(
+            data, lambda rows, _: fields(support, data.values[rows]), _matching, width=width
+        )
+
+    def influences(self, anchor: Anchor) -> list[Influence]:
+        [influence], data = super().influences(anchor), self.observations
+        if not _has_leverage(data, len(anchor.neighbours)):
+            return [influence]
+        tables = fields(data.term.support, data.values)
+        formula = data.formula(_of_score, tables)
+        [slopes] = anchor.slopes(lambda params: formula.others(params, tables))
+        return [replace(influence, curvatures=_curvatures(slopes))]
 
 
 class SmoothMethod(CostMethod):
@@ -100,15 +145,7 @@ class ScoreMatching(SmoothMethod):
     def costs(
         self, observations: Observations, anchor: Anchor | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
-        if observations.are_alike and observations.split:
-            return _Quadratic
-        support = observations.term.support
-        return lambda data: RowSum(
-            data,
-            lambda owners, _: fields(support, data.values[owners]),
-            _matching,
-            width=(prod(support.shape) + 1) ** 2,
-        )
+        return _Quadratic if observations.are_alike and observations.split else _ByRow
 
 
 def _denoising(term: Term, params: Tensors, tables: Tables) -> TensorVariable:

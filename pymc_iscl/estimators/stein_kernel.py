@@ -22,6 +22,8 @@ from pymc_iscl.term import Term
 
 _PAIRS, _SMALLEST_BLOCK = 2**22, 32
 _MEDIAN_ROWS = 512
+# A kernel as wide as the data blurs fine shape, and the U-statistic is then biased at modest N.
+_LENGTH_SHARE = 0.25
 
 
 def _build(term: Term, params: Tensors, tables: Tables) -> Tensors:
@@ -109,8 +111,8 @@ class KSD(SmoothMethod):
     Parameters
     ----------
     length : float or array_like, optional
-        For all coordinates, or for each. By default the median distance between observations,
-        with each coordinate in units of its own spread.
+        For all coordinates, or for each. By default a quarter of the median distance between
+        observations, with each coordinate in units of its own spread.
     block_size : int, optional
         Only pairs within random blocks of this size count, which bounds time and memory. By
         default all pairs count up to 2,048 observations, and about four million beyond.
@@ -144,7 +146,7 @@ class KSD(SmoothMethod):
         if self.length is None:
             spread = robust_spread(flat)
             distances = pdist(flat[:: ceil(n_rows / _MEDIAN_ROWS)] / spread)
-            lengths = spread * (np.median(distances) or 1.0)
+            lengths = spread * (np.median(distances) or 1.0) * _LENGTH_SHARE
         else:
             lengths = np.broadcast_to(self.length, observations.term.support.shape).ravel() * 1.0
         size = self.block_size or max(_SMALLEST_BLOCK, _PAIRS // n_rows)

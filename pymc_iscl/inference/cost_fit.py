@@ -7,7 +7,7 @@ import numpy as np
 from pymc_iscl.estimators.base import CostMethod
 from pymc_iscl.estimators.observations import Observations
 from pymc_iscl.estimators.replicas import replicas
-from pymc_iscl.estimators.sandwich import filling
+from pymc_iscl.estimators.sandwich import filling, left_out
 from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.optimise import curvature, polish
 from pymc_iscl.inference.problem import Problem
@@ -41,7 +41,8 @@ def _scatter(
     anchors = criterion.anchors(found.optimum)
     influences, simulated = [], np.zeros((found.optimum.root.shape[1],) * 2)
     for term, (cost, anchor) in enumerate(zip(criterion.costs, anchors, strict=True)):
-        influences += [each for each in cost.influences(anchor) if each.pool or not few[term]]
+        kept = (each for each in cost.influences(anchor) if each.pool or not few[term])
+        influences += [left_out(each, criterion.scale) for each in kept]
         if few[term]:
             simulated += _simulated_scatter(found, observations, term, rng)
     data, pools = filling(influences, len(simulated))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
 
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.estimators.base import CostMethod, Method
@@ -56,11 +57,23 @@ def check_applies(method: Method, problem: Problem, observations: list[Observati
         )
 
 
+def _refuse_partly_missing(model: pm.Model, priors: bool) -> None:
+    """An optimiser would fill the gaps in with their likeliest values, which biases the rest."""
+    for rv in model.free_RVs:
+        is_discrete = not rv.dtype.startswith("float")
+        if isinstance(rv.owner.op, PartialObservedRV) and (is_discrete or not priors):
+            raise UnsupportedError(
+                f"fit cannot integrate out the missing entries {rv.name}. Use iscl.sample, which "
+                "imputes them, or drop the incomplete observations."
+            )
+
+
 def estimate_by(
     method: Method, model: pm.Model, priors: bool, rng: np.random.Generator, partial: bool = False
 ) -> Estimate:
     """With ``partial``, variables that the likelihood does not use are left at their start."""
     priors = priors or method.name == "MAP"
+    _refuse_partly_missing(model, priors)
     if is_adaptive(method):
         objective = Objective(model, "MAP" if priors else "likelihood", rng)
         estimate = fit_likelihood(objective, method.name, rng)

@@ -179,3 +179,11 @@ def test_pseudo_likelihood_of_a_network(name, public_data):
         iscl.ERGM("y", theta, terms=[iscl.ergm.edges(), *terms], observed=graph)
     found = iscl.fit("pseudo-likelihood", model=model, **QUIET).params["theta"]
     assert [float(f"{value:.5g}") for value in found] == expected
+
+
+def test_partly_missing_rows_are_refused():
+    data = np.where(np.eye(*SPINS.shape), np.nan, SPINS)
+    with pytest.warns(pm.exceptions.ImputationWarning):
+        model = model_of(RING.priors, ring, Binary(6), data)
+    with pytest.raises(iscl.ISCLError, match="missing entries y_unobserved"):
+        iscl.fit("MAP", model=model, **QUIET)

@@ -30,8 +30,8 @@ def test_score_matching_of_a_normal_gives_its_moments(unit, rng):
     data = unit * rng.laplace(3, 2, 500)
     table, sd = table_of("score-matching", KERNELS["Normal"].model(data)), data.std()
     np.testing.assert_allclose(table["estimate"], [data.mean(), sd], rtol=1e-7)
-    robust = np.array([sd, ((data - data.mean()) ** 2).std() / (2 * sd)]) / np.sqrt(500)
-    np.testing.assert_allclose(table["stderr"], robust, rtol=1e-5)
+    left_out = [(rest.mean(), rest.std()) for rest in (np.delete(data, i) for i in range(500))]
+    np.testing.assert_allclose(table["stderr"], np.std(left_out, axis=0) * np.sqrt(499), rtol=0.03)
 
 
 @pytest.mark.parametrize("is_split", [True, False])
@@ -39,14 +39,14 @@ def test_score_matching_of_a_quartic_solves_a_linear_system(is_split, rng):
     y = QUARTIC.draw(rng, 400)
     log_phi = tilted_quartic if is_split else lambda *a: pt.arcsinh(pt.sinh(tilted_quartic(*a)))
     first, second = np.array([y**0, 2 * y, -4 * y**3]), np.array([0 * y, 2 + 0 * y, -12 * y**2])
-    inverse = np.linalg.inv(first @ first.T)
-    theta = -inverse @ second.sum(1)
-    influence = inverse @ (first * (theta @ first) + second)
+
+    def solved(rows):
+        return -np.linalg.solve(first[:, rows] @ first[:, rows].T, second[:, rows].sum(1))
+
     table = table_of("score-matching", model_of(QUARTIC.priors, log_phi, Real(), y))
-    np.testing.assert_allclose(table["estimate"], theta, atol=1e-7, rtol=0)
-    np.testing.assert_allclose(
-        table["stderr"], np.linalg.norm(influence, axis=1), atol=1e-7, rtol=0
-    )
+    np.testing.assert_allclose(table["estimate"], solved(slice(None)), atol=1e-7, rtol=0)
+    left_out = [solved(np.arange(400) != i) for i in range(400)]
+    np.testing.assert_allclose(table["stderr"], np.std(left_out, axis=0) * np.sqrt(399), rtol=1e-5)
 
 
 def test_score_matching_of_a_regression_is_least_squares(rng):
@@ -177,4 +177,4 @@ def test_a_prior_meets_the_cost_on_the_scale_of_a_likelihood(unit, rng):
     )
     precision = 400 / data.var()
     expected = [data.mean() * precision / (precision + 400), (precision + 400) ** -0.5]
-    np.testing.assert_allclose(table.iloc[0, :2] / unit, expected, rtol=1e-4)
+    np.testing.assert_allclose(table.iloc[0, :2] / unit, expected, rtol=1e-3)
