@@ -80,7 +80,7 @@ def compare(definition, n_rows, n_sets):
         }
 
 
-def main(sizes=((1000, 10), (100_000, 1))):
+def main(sizes=((1000, 3), (100_000, 1))):
     for n_rows, n_sets in sizes:
         for title, definition in MODELS.items():
             rows = compare(definition, n_rows, n_sets)

@@ -16,7 +16,7 @@ def log_phi(x, scales):
     return -((x / scales) ** 2).sum() / 2
 
 
-def main(repeats=30):
+def main(repeats=10):
     rng, proposal = np.random.default_rng(0), pm.Normal.dist(0, PROPOSAL_SD, shape=DIMENSION)
     data = rng.standard_normal((N_ROWS, DIMENSION))
     exact, squares = np.sqrt((data**2).mean(0)), {}

@@ -47,7 +47,7 @@ def main(draws, n_values):
         table = iscl.compare_estimates(METHODS, idata=idata, random_seed=1)
     print(table.pivot(index="method", columns="parameter", values=["estimate", "stderr"]).round(3))
 
-    box = iscl.high_probability_region(contrastive, 0.95)
+    box = iscl.high_probability_region(contrastive, 0.999)
     axes = {name: np.linspace(*box.loc[name], n_values) for name in ("square", "fourth")}
     grid = iscl.evaluate_grid(contrastive, axes, profile=True)
     output = Path(__file__).parent / "output"

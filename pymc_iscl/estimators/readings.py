@@ -61,7 +61,10 @@ class Draws:
 
     def scores(self, anchor: Anchor) -> np.ndarray:
         """The derivatives (G, n, P) of log phi."""
-        return anchor.slopes(self.energies)[0]
+        if self.observations.term.family is None:
+            return anchor.slopes(self.energies)[0]
+        [slopes] = anchor.slopes(list)
+        return self.x @ (slopes[self.rows] if len(slopes) > 1 else slopes[0])
 
     def gradients(self, params: Params) -> list[np.ndarray]:
         """Of the groups' summed mean log phi, in each parameter that varies."""

@@ -1,12 +1,14 @@
 """What every method promises."""
 
 import numpy as np
+import pytensor.tensor as pt
 import pytest
 from scipy import optimize, stats
 
 import pymc_iscl as iscl
 from pymc_iscl.estimators import METHODS, Contrastive, DenoisingScoreMatching
 from pymc_iscl.estimators.base import CostMethod
+from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.inference.problem import Problem
 from pymc_iscl.inference.search import search
 from tests.estimators import gaussian
@@ -60,7 +62,7 @@ def test_it_tends_to_its_limit_and_repeats_for_a_seed(name):
 
 
 @pytest.mark.parametrize("name", [m.name for m in METHODS if isinstance(m, CostMethod)])
-def test_its_gradient_is_that_of_its_cost(name, rng):
+def test_its_gradient_and_its_graph_are_those_of_its_cost(name, rng):
     method, known, _ = case(name, 100)
     problem = Problem.of(known.simulated(100, seed=2))
     found = search(problem, method, problem.observations(), False, rng, is_pilot=True)
@@ -68,6 +70,12 @@ def test_its_gradient_is_that_of_its_cost(name, rng):
     steps = 1e-5 * np.eye(len(point))
     differences = [(criterion(point + h)[0] - criterion(point - h)[0]) / 2e-5 for h in steps]
     np.testing.assert_allclose(criterion(point)[1], differences, rtol=1e-5)
+
+    [cost], [params] = criterion.costs, criterion.params_at(found.optimum.point + 0.01)
+    inputs = [pt.as_tensor(param).type() for param in params]
+    value = cost.graph(inputs)
+    as_graph = ArrayFunction(inputs, [value, *pt.grad(value, inputs)], simplify=False)(*params)
+    np.testing.assert_allclose(np.hstack(as_graph), np.hstack(cost(params)), rtol=1e-6)
 
 
 def test_with_no_list_all_that_apply_are_compared():

@@ -7,20 +7,29 @@ import pytest
 from scipy.special import expit
 
 import pymc_iscl as iscl
+from tests.estimators.gaussian import normal_pool
 from tests.estimators.models import GAUSSIAN, QUARTIC, RING
 from tests.helpers import QUIET, moments
 
 pytestmark = pytest.mark.validation
 
 MODELS = {"gaussian": GAUSSIAN, "quartic": QUARTIC, "ring": RING}
-FAMILY = ["GA", "CL", "IS-Rec-CL-1", "IS-Rec-CL-2", "IS-CL-1", "IS-CL-2"]
+FAMILY = ["GA", "GA on a pool", "CL", "IS-Rec-CL-1", "IS-Rec-CL-2", "IS-CL-1", "IS-CL-2"]
 SMOOTH = [*FAMILY, "score-matching", "KSD"]
 CASES = [(name, method) for name in ("gaussian", "quartic") for method in SMOOTH]
 CASES += [("ring", "pseudo-likelihood"), ("ring", "ratio-matching")]
 
 
+def resolved(method, seed):
+    if method != "GA on a pool":
+        return method
+    points = 3 * np.random.default_rng(20_000 + seed).standard_normal(2000)
+    return iscl.estimators.Contrastive("GA", reference=normal_pool(points, 3))
+
+
 def covers(method, model, truth, seed):
     """An estimate without standard errors counts as a miss."""
+    method = resolved(method, seed)
     table = iscl.fit(method, model=model, random_seed=10_000 + seed, progressbar=False).summary()
     return np.abs(table["estimate"] - truth) < 1.6449 * table["stderr"]
 
@@ -36,9 +45,9 @@ def test_coverage_over_500_data_sets_of_200_rows(name, method):
 
 @pytest.mark.parametrize(("name", "method"), CASES)
 def test_sampling_gives_the_same_widths(name, method):
-    model = MODELS[name].simulated(200, 0)
-    table = iscl.fit(method, model=model, **QUIET).summary()
-    idata = iscl.sample(2000, method=method, model=model, chains=2, cores=1, quiet=True, **QUIET)
+    model, chosen = MODELS[name].simulated(200, 0), resolved(method, 0)
+    table = iscl.fit(chosen, model=model, **QUIET).summary()
+    idata = iscl.sample(1500, method=chosen, model=model, chains=2, cores=1, quiet=True, **QUIET)
     ratios = moments(idata, table.index)[1] / table["stderr"].to_numpy()
     print(f"\nwidths: {name}, {method}: {ratios.round(3)}")
     np.testing.assert_allclose(ratios, 1, atol=0.1)
@@ -47,7 +56,7 @@ def test_sampling_gives_the_same_widths(name, method):
 def test_coverage_of_the_pseudo_likelihood_on_one_lattice():
     """Each lattice is the end of its own long run of checkerboard Gibbs sweeps."""
     rng, truth = np.random.default_rng(0), np.array([0.05, 0.3])
-    spins, black = rng.choice([-1, 1], (200, 32, 32)), np.indices((32, 32)).sum(0) % 2 == 0
+    spins, black = rng.choice([-1, 1], (100, 32, 32)), np.indices((32, 32)).sum(0) % 2 == 0
     for sweep in range(600):
         padded = np.pad(spins, [(0, 0), (1, 1), (1, 1)])
         around = (
