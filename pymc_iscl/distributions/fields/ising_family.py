@@ -113,8 +113,11 @@ class IsingFamily(FieldFamily):
         return np.r_[h, np.zeros(self.n_couplings)], float(log_z)
 
     def changes(self, events: Sequence[Any]) -> Changes:
-        colours, weights = np.unique(self.start(events), axis=0, return_counts=True)
-        graph, x = self.graph, self.labels[colours].astype(float)
+        # As one blob each, rows sort far faster than entry by entry.
+        colours = np.array(self.start(events))
+        blobs = colours.view(f"V{colours.shape[1]}").ravel()
+        _, first, weights = np.unique(blobs, return_index=True, return_counts=True)
+        graph, x = self.graph, self.labels[colours[first]].astype(float)
         jumps, ends = self.labels.sum() - 2 * x, graph.edges.ravel()
         sites = np.r_[np.arange(graph.n_sites), ends]
         columns = np.r_[self._field_of_site, self._coupling_of_edge.repeat(2)]
