@@ -1,9 +1,11 @@
 import numpy as np
 import pymc as pm
 import pytest
+from scipy.special import expit
 
 import pymc_iscl as iscl
 from pymc_iscl.estimators import ContrastiveDivergence, Moments, OneStep
+from pymc_iscl.inference.start import start_without_z
 from pymc_iscl.supports import Real
 from tests.estimators import gaussian
 from tests.estimators.models import GAUSSIAN, QUARTIC, tilted_quartic
@@ -94,3 +96,15 @@ def test_bad_options_are_explained():
         iscl.fit(OneStep(start="moments"), model=gaussian.model_of([1.0, 2.0]), **QUIET)
     with pytest.raises(iscl.ISCLError, match="no cost"):
         iscl.sample(method="moments", model=gaussian.model_of([1.0, 2.0]))
+
+
+def test_the_cheapest_start_needs_no_z(rng):
+    model = GAUSSIAN.simulated(100, seed=0)
+    [logit] = start_without_z(model, False, rng)
+    assert 0.1 + 9.9 * expit(logit) == pytest.approx(
+        np.sqrt(np.mean(model["data"].get_value() ** 2)), rel=1e-4
+    )
+    counts = model_of(
+        lambda: [pm.Normal("a")], lambda x, a: a * x, iscl.supports.Counts(0, 5), [1, 2]
+    )
+    assert start_without_z(counts, False, rng) is None

@@ -95,3 +95,13 @@ def test_comparison_beside_a_posterior(mle):
     assert (wide.loc["CL", "seconds"] > 0).all()
     assert [axes.get_title() for axes in iscl.plot_estimates(table).axes] == ["mu", "sigma"]
     pyplot.close("all")
+
+
+def test_grid_on_a_pool_from_markov_chains(rng):
+    spins = (rng.random(120) < 0.25).cumsum() % 2
+    with pm.Model() as model:
+        iscl.Potts("y", pm.Normal("beta"), n_colors=2, observed=spins[None])
+    grid = iscl.evaluate_grid(iscl.fit(model=model, **QUIET), "beta")
+    exact = np.log(2) + 119 * np.log1p(np.exp(grid["beta"]))
+    np.testing.assert_allclose(grid["log_z"][grid["in_region"]], exact[grid["in_region"]], atol=0.3)
+    assert grid["trusted"][grid["in_region"]].all()
