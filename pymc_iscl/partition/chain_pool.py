@@ -34,7 +34,7 @@ class ChainPool:
     """Grows as `extend` is called. ``starts(row, n)`` gives n events like a row's observations.
 
     Each row's log Zhat is right up to a constant of its own. With ``absolute``, or with several
-    phases, bridges fix the constants to within ``bridge_se``.
+    phases, bridges fix the constants: roughly at first, then to within ``bridge_se``.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class ChainPool:
         self.driver = Driver(simulator, recorder.summarise, recorder.centres.size)
         self.typical = recorder.keep(recorder.centres[None])[0, 0]
         self.strata = [Stratum("the data", recorder, self.typical)]
-        self.absolute, self.bridge_se = absolute, 0.3
+        self.absolute, self.bridge_se = absolute, np.inf
         # The length of all the main chains together, in correlation times.
         self.effort = 0.0
         self._scale = np.ones(())
@@ -184,7 +184,8 @@ class ChainPool:
         stratum.rows_when_tied = len(stratum.rows)
 
     def sharpen_ties(self, factor: float, rng: np.random.Generator) -> None:
-        self.bridge_se /= factor
+        worst = max(stratum.tied[1].se for stratum in self.strata if stratum.tied)
+        self.bridge_se = min(self.bridge_se, worst) / factor
         for stratum in self.strata:
             if stratum.tied:
                 self._tie(stratum, stratum.tied[0], rng)

@@ -1,0 +1,57 @@
+"""mcse_z of MCMC pools against the true shift, which quadrature gives without a sampler's error."""
+
+import networkx as nx
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy.special import softmax
+
+import pymc_iscl as iscl
+from pymc_iscl.inference.adapt import adapt
+from pymc_iscl.inference.objective import Objective
+from tests.distributions.ergm.cases import TERMS, reference
+from tests.helpers import grid_posterior
+from tests.strips import equal_pairs, strip_log_z
+
+pytestmark = pytest.mark.validation
+
+
+def mean_and_error(model, name, seed):
+    """The posterior mean under a small pool, by quadrature, and its mcse_z."""
+    rng = np.random.default_rng(seed)
+    objective = Objective(model, "posterior", rng)
+    adaptation = adapt(objective, 0.1, rng)
+    objective.install(adaptation.points[-1])
+    size = len(adaptation.optimum.point)
+    scores = np.reshape(np.meshgrid(*[np.linspace(-5.5, 5.5, 19)] * size), (size, -1))
+    grid = adaptation.optimum.point + (adaptation.optimum.root @ scores).T
+    weights = softmax([objective(point)[0] for point in grid])
+    values = np.array([objective.variables.natural(point)[name] for point in grid])
+    drawn = values[rng.choice(len(grid), (2, 1000), p=weights)]
+    dims = ["chain", "draw", "term"][: drawn.ndim]
+    idata = xr.DataTree.from_dict({"posterior": xr.Dataset({name: (dims, drawn)})})
+    table = iscl.summary(idata, model=model, random_seed=seed, kind="stats")
+    return np.ravel(weights @ values), table["mcse_z"].to_numpy()
+
+
+@pytest.mark.parametrize("case", ["karate", "heather"])
+def test_mcse_z_is_honest(case, public_data, monkeypatch):
+    # With the usual extra effort the error would be no larger than the reference's own.
+    monkeypatch.setattr("pymc_iscl.inference.chain_effort._FREE_SECONDS", 0)
+    with pm.Model() as model:
+        if case == "karate":
+            exact, sds = (reference(case)["posterior"][key] for key in ("mean", "sd"))
+            theta = pm.Normal("theta", 0, 10, shape=3)
+            iscl.ERGM("y", theta, TERMS[case], observed=nx.karate_club_graph())
+        else:
+            image = public_data("heather_coarse.csv", header=None).to_numpy()[:, :12]
+            exact, sds = grid_posterior(
+                lambda beta: beta * equal_pairs(image) - strip_log_z(image.shape, beta),
+                np.linspace(0.85, 1.08, 47),
+            )
+            iscl.Potts("y", pm.Uniform("theta", 0, 2), observed=image)
+    means, errors = np.stack([mean_and_error(model, "theta", seed) for seed in range(30)], axis=1)
+    ratio = np.sqrt(np.mean(((means - exact) / errors) ** 2))
+    print(f"{case}: rms shift / mcse_z {ratio:.2f}; mcse_z {np.mean(errors / sds):.3f} sds")
+    assert 0.7 < ratio < 1.4
