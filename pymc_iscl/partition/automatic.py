@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_iscl.partition.continuous import plan_around_data, plan_continuous
-from pymc_iscl.partition.fixed import MAX_STATES, EnumerationPlan
+from pymc_iscl.partition.fixed import EnumerationPlan, can_enumerate
 from pymc_iscl.partition.grid import Plan, Targets
 from pymc_iscl.partition.windows import plan_around_counts, plan_windows
 from pymc_iscl.supports import ContinuousSupport, Counts, FiniteSupport, Support
@@ -21,7 +21,7 @@ def max_size(n_rows: int) -> int:
 def needs_chains(support: Support) -> bool:
     """Whether a support is too large for lattices, Sobol points and enumeration."""
     if isinstance(support, FiniteSupport):
-        return support.n_states > MAX_STATES
+        return not can_enumerate(support)
     return isinstance(support, ContinuousSupport) and support.dimension > _MAX_SOBOL_DIMENSION
 
 

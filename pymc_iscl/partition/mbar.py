@@ -66,7 +66,10 @@ def _groups(overlap: np.ndarray) -> np.ndarray:
     """Labels for sets of anchors. Many weak links between two sets count as one strong one."""
     groups = np.arange(len(overlap))
     for _ in range(len(overlap)):
-        count, merged = csgraph.connected_components(overlap >= _LINK, directed=False)
+        # Among many anchors with few points each, even a perfect overlap is spread thin.
+        outward = overlap - np.diag(np.diag(overlap))
+        is_best = (outward == outward.max(1, keepdims=True)) & (outward.sum(1) >= _LINK)[:, None]
+        count, merged = csgraph.connected_components((outward >= _LINK) | is_best, directed=False)
         if count == len(overlap):
             break
         members = np.eye(count)[merged]
