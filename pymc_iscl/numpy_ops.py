@@ -32,7 +32,7 @@ _ELEMENTWISE: dict[type, Callable[..., Any]] = {
     ps.Second: lambda like, value: np.broadcast_arrays(like, value)[1],
     ps.Add: lambda *terms: reduce(np.add, terms),
     ps.Mul: lambda *factors: reduce(np.multiply, factors),
-    Softplus: lambda x: np.logaddexp(0.0, x),
+    Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     TriGamma: lambda x: polygamma(1, x),
 }
