@@ -48,7 +48,8 @@ def measure_alone(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Ru
 
     The peak memory is then the call's own. Call twice to have the disk caches warm.
     """
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as executor:
+    # A spawned process would inherit this one's peak memory.
+    with ProcessPoolExecutor(1, mp_context=get_context("forkserver")) as executor:
         return executor.submit(_after_imports, function, *args, **kwargs).result()
 
 
