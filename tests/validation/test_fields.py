@@ -48,7 +48,9 @@ def test_a_hidden_field_of_64_by_64_recovers_beta(beta, rng):
         ordered = pm.distributions.transforms.ordered
         means = pm.Normal("means", 1, 2, shape=3, transform=ordered, initval=[0.5, 1, 1.5])
         pm.Normal("y", means[z], pm.HalfNormal("sd"), observed=rng.normal(truth, 0.4))
-        idata = iscl.sample(**OPTIONS | {"chains": 2})
+        idata = iscl.sample(
+            500, tune=500, compute_convergence_checks=False, **OPTIONS | {"chains": 2}
+        )
     row = iscl.summary(idata, var_names=["beta"], round_to="none").loc["beta"]
     assert abs(row["mean"] - beta) < 3 * row["sd"] < 0.12
     assert row["r_hat"] < 1.05

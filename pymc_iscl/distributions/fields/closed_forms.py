@@ -1,9 +1,10 @@
 """log Z of the Ising models that need no enumeration."""
 
-import networkx as nx
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from scipy import sparse
+from scipy.sparse import csgraph
 from scipy.special import gammaln
 
 from pymc_iscl.simulation.colouring import Graph
@@ -16,17 +17,16 @@ def as_ring(graph: Graph) -> tuple[np.ndarray, np.ndarray] | None:
     """
     if graph.degrees.max() > 2:
         return None
-    links = nx.Graph([(*ends, {"index": i}) for i, ends in enumerate(graph.edges.tolist())])
-    links.add_nodes_from(range(graph.n_sites))
-    order: list[int] = []
-    for part in nx.connected_components(links):
-        end = min(part, key=links.degree)
-        if links.degree(end) == 2 and len(part) < graph.n_sites:
-            return None
-        order += nx.dfs_preorder_nodes(links, end)
-    pairs = zip(order, np.roll(order, -1).tolist(), strict=True)
-    edges = np.array([links.get_edge_data(*pair, {"index": -1})["index"] for pair in pairs])
-    return np.array(order), edges
+    entries = graph.edge_of_neighbour + 1.0, graph.neighbours, graph.offsets
+    links = sparse.csr_array(entries, shape=(graph.n_sites,) * 2, copy=True)
+    n_parts, part_of = csgraph.connected_components(links)
+    if n_parts > 1 and len(graph.edges) > graph.n_sites - n_parts:
+        return None
+    # Each part is walked from a site of the lowest degree, which in a chain is an end.
+    by_degree = np.argsort(graph.degrees, kind="stable")
+    ends = by_degree[np.unique(part_of[by_degree], return_index=True)[1]]
+    order = np.concatenate([csgraph.depth_first_order(links, end)[0] for end in ends])
+    return order, links[order, np.roll(order, -1)].astype(int) - 1
 
 
 def ring_log_z(
