@@ -14,6 +14,9 @@ from pymc_iscl.partition.paths import Tables
 
 _FRESH_ANCHORS = 48
 _FRESH_GRIDS = 3
+MANY_PARAMETERS = 8
+# With that many, a chain pool is measured at this many points.
+MANY_POINTS = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,25 @@ class Sample:
         changes = np.array([tilts @ scores, tilts @ scores**2 / 2 * self.spreads])
         return np.nan_to_num(changes, nan=np.inf, posinf=np.inf, neginf=np.inf)
 
+    def roughness(self, errors: np.ndarray) -> np.ndarray:
+        """The variance (2, V) in `response`, summed over the errors, from having only S points.
+
+        With many parameters an error varies from point to point like noise. The whole posterior
+        averages that away, and a sample of it does not. With few, an error is smooth, and one
+        point that stands out is a warning, so nothing is put down to chance.
+        """
+        if self.parameters.shape[1] < MANY_PARAMETERS or self.spreads is False:
+            return np.zeros((2, len(self.sds)))
+        scores = (self.values - self.means) / np.where(self.sds > 0, self.sds, np.inf)
+        squares = (((errors - (errors @ self.weights)[:, None]) * self.weights) ** 2).sum(0)
+        return np.array([squares @ scores**2, squares @ (scores**2 - 1) ** 2 / 4 * self.spreads])
+
+    def shift(self, error: np.ndarray) -> np.ndarray:
+        """The size (2, V) of the response to one error (S,), less what roughness explains."""
+        squares = self.response(error[None])[:, 0] ** 2
+        explained = 2 * np.log(4 * squares.size) * self.roughness(error[None])
+        return np.sqrt(np.maximum(squares - np.nan_to_num(explained, posinf=0), 0))
+
 
 @np.errstate(over="ignore")
 def _rms(changes: np.ndarray) -> np.ndarray:
@@ -71,12 +93,14 @@ class TermError:
 
     ``replicated`` (2, n, V) holds the effect of each replicate's error, and ``cut`` (2, V) that
     of the bias, as from mass near the end of the range of floating point. ``absolute`` is
-    the typical error of the log-likelihood itself.
+    the typical error of the log-likelihood itself, and ``pointwise`` (S,) that of its change from
+    the first point to each.
     """
 
     replicated: np.ndarray
     cut: np.ndarray
     absolute: float
+    pointwise: np.ndarray
 
     @property
     def random(self) -> np.ndarray:
@@ -137,7 +161,7 @@ def term_error(
     plan, none = normaliser.plan, np.zeros((2, len(sample.sds)))
     grids = plan.replicates(normaliser.grid, normaliser.level, rng)
     if not grids:
-        return TermError(none[:, None], none, 0.0)
+        return TermError(none[:, None], none, 0.0, np.zeros(len(sample.points)))
     shells = [_shell(normaliser, grids, depth) for depth in (0, 1) if plan.refinable]
     by_block, lost = [], []
     for _, slopes, values in _log_z(normaliser, targets, sensitivity, grids + shells, plan):
@@ -147,7 +171,8 @@ def term_error(
             lost.append((_share_out_of_reach(in_shells, log_z.mean(0)) * slopes).sum(-1))
     errors = np.hstack(by_block)
     cut = _rms(sample.response(np.hstack(lost)[None])) if shells else none
-    return TermError(sample.response(errors), cut, float(np.sqrt((errors**2).mean())))
+    pointwise = np.sqrt(((errors - errors[:, :1]) ** 2).mean(0))
+    return TermError(sample.response(errors), cut, float(np.sqrt((errors**2).mean())), pointwise)
 
 
 @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""How much to simulate for a chain pool, and where; and how far its error moves a posterior."""
+"""How much to simulate for a chain pool, and where."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,8 @@ import numpy as np
 
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.errors import ISCLError, PrecisionError
-from pymc_iscl.inference.accuracy import Sample, TermError
+from pymc_iscl.inference.accuracy import MANY_PARAMETERS, Sample, TermError
+from pymc_iscl.inference.chain_error import chain_error, flat_params, misfit, pool_error
 from pymc_iscl.partition.chain_pool import SHORT_RUN
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.stand_in import Compressor
@@ -21,6 +22,8 @@ _CALIBRATION_WORK = 2**30
 _FRESH_PAIRS = 12
 # Simulation that takes less than this many nominal seconds is always worth doing.
 _FREE_SECONDS, _FREE_EFFORT = 0.3, 8000
+# Above this, a wide margin under the tolerance costs more than an occasional second run.
+_DEAR_SECONDS = 10.0
 
 
 @contextmanager
@@ -30,10 +33,6 @@ def _named(normaliser: SimulatedNormaliser) -> Iterator[None]:
     except ISCLError as error:
         error.args = (f"{normaliser.name}: {error}",)
         raise
-
-
-def _flat(targets: Targets) -> list[np.ndarray]:
-    return [param.reshape(-1, *param.shape[2:]) for param in targets.params]
 
 
 def _spread_evenly(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -60,7 +59,8 @@ def add_chains(
     """Spend ``effort`` correlation times at anchors from the sample, or at some ``draws`` of it."""
     n_rows, n_free = targets.shape[1], sample.parameters.shape[1]
     if draws is None:
-        n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, 64 if effort < 5e4 else 128))
+        most = 64 if effort < 5e4 and n_free < MANY_PARAMETERS else 128
+        n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, most))
         n_pairs = max(n_pairs, min(8 * n_rows, 128), min(4 * n_free, 64))
         draws = _spread_evenly(sample.weights * (1 + _remoteness(sample)), n_pairs, rng)
         if normaliser.counts.min() >= max(20, n_free):
@@ -69,15 +69,9 @@ def add_chains(
     rows = np.resize(rng.permutation(n_rows), len(draws))
     n_times, centre = max(SHORT_RUN, effort / (2 * len(draws))), targets.at(0, slice(1))
     with _named(normaliser):
-        scouted = _flat(targets) if scout else None
+        scouted = flat_params(targets) if scout else None
         normaliser.pool.extend(targets.at(draws, rows), rows, n_times, centre, rng, scouted)
     remember(normaliser.term, normaliser.pool)
-
-
-def _misfit(normaliser: SimulatedNormaliser, targets: Targets) -> np.ndarray:
-    """The stand-in's log Zhat (A, R), less the pool's."""
-    full = normaliser.recorder.log_z(*normaliser.reference, _flat(targets))
-    return normaliser.log_z(targets) - full.reshape(targets.shape)
 
 
 def condense(
@@ -89,54 +83,29 @@ def condense(
     rng: np.random.Generator,
 ) -> None:
     """Put the pool to use, through a small stand-in that moves the posterior under ``goal``."""
-    pool, params, n_free = normaliser.pool, _flat(targets), sample.parameters.shape[1]
+    pool, params, n_free = normaliser.pool, flat_params(targets), sample.parameters.shape[1]
     points = pool.points
+    most = 192 if n_free < MANY_PARAMETERS else 512
     affordable = _CALIBRATION_WORK // points.size
-    count = min(len(params[0]) * 2 // 3, max(min(192, affordable), min(n_free, 1000) * 5 // 4 + 12))
+    count = min(
+        len(params[0]) * 2 // 3, max(min(most, affordable), min(n_free, 1000) * 5 // 4 + 12)
+    )
     remoteness = np.repeat(_remoteness(sample), targets.shape[1])
     # Some of the values are left out, so that the misfit shows.
     matched = np.argsort(rng.exponential(size=len(remoteness)) / (0.5 + remoteness))[:count]
     compressor = Compressor(pool.recorder, points, pool.log_weights, [p[matched] for p in params])
     normaliser.reference = compressor.stand_in(_REFERENCE_SIZE, rng)
-    size = max(normaliser.stand_in_size, 512, 12 * min(n_free, 1000))
+    size = max(normaliser.stand_in_size, 512, 32 * n_free, 4096 * (n_free >= MANY_PARAMETERS))
     for _ in range(_MAX_STEPS):
         whole = 1.5 * size > len(normaliser.reference[0])
         normaliser.use(
             *normaliser.reference if whole else compressor.stand_in(size, rng), targets, rng
         )
-        shifts = sample.response((_misfit(normaliser, targets) * sensitivity).sum(-1)[None])
-        if whole or np.abs(shifts).max() <= goal:
+        shift = misfit(normaliser, targets, sensitivity, sample).max()
+        if whole or shift <= goal:
             break
-        size *= 2 if np.abs(shifts).max() < 4 * goal else 4
+        size *= 2 if shift < 4 * goal else 4
     normaliser.stand_in_size = min(size, _REFERENCE_SIZE) // 2
-
-
-@np.errstate(all="ignore")
-def _errors(
-    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
-) -> tuple[TermError, float]:
-    """The pool's error, and the largest part of it that comes from bridges."""
-    of_chains, of_bridges = (
-        (errors.reshape(-1, *targets.shape) * sensitivity).sum(-1)
-        for errors in normaliser.pool.errors(_flat(targets))
-    )
-    errors = np.vstack([of_chains, of_bridges])
-    # Where the draws are sparse, log Zhat is low by half its variance. That widens a posterior.
-    centred = of_chains - (of_chains @ sample.weights)[:, None]
-    bias = (centred**2).sum(0) / 2 / np.abs(sensitivity).sum(-1).clip(1)
-    bias = np.abs(sample.response(bias[None]))[:, 0]
-    replicated = sample.response(errors) * np.sqrt(len(errors))
-    from_bridges = np.linalg.norm(sample.response(of_bridges), axis=1).max()
-    return TermError(replicated, bias, float(np.sqrt((errors**2).sum(0).mean()))), from_bridges
-
-
-def chain_error(
-    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
-) -> TermError:
-    """The error of the pool together with that of its stand-in."""
-    error = _errors(normaliser, targets, sensitivity, sample)[0]
-    misfit = sample.response((_misfit(normaliser, targets) * sensitivity).sum(-1)[None])[:, 0]
-    return TermError(error.replicated, np.hypot(error.cut, misfit), error.absolute)
 
 
 def _limit(normaliser: SimulatedNormaliser) -> float:
@@ -174,7 +143,7 @@ def refine_chains(
     with _named(normaliser):
         restock(normaliser.term, pool, targets, rng)
     for step in range(_MAX_STEPS):
-        error, from_bridges = _errors(normaliser, targets, sensitivity, sample)
+        error, from_bridges = pool_error(normaliser, targets, sensitivity, sample)
         if from_bridges > goal / 2 and pool.bridge_se > 1e-4:
             with _named(normaliser):
                 pool.sharpen_ties(min(10, 3 * from_bridges / goal), rng)
@@ -187,7 +156,9 @@ def refine_chains(
             )
         free = min(_FREE_SECONDS / pool.driver.cost(1), _FREE_EFFORT)
         wanted = min(max(pool.effort * (shift / goal) ** 2, free), limit)
-        if wanted < 1.5 * pool.effort and (shift < 1.2 * goal or wanted < 1.05 * pool.effort):
+        is_dear = pool.driver.cost(wanted - pool.effort) > _DEAR_SECONDS
+        is_close = shift < (1.35 if is_dear else 1.2 * (wanted < 1.5 * pool.effort)) * goal
+        if is_close or wanted < 1.05 * pool.effort:
             break
         # A rough forecast is met in steps, each of which improves it.
         wanted /= _MAX_GROWTH ** (ceil(np.log(wanted / pool.effort) / np.log(_MAX_GROWTH)) - 1)
@@ -211,7 +182,7 @@ def fresh_shift(
     """
     used = normaliser.log_z(targets)
     draws = np.argsort(-_remoteness(sample) * rng.uniform(0.5, 1, len(used)))[:_FRESH_PAIRS]
-    pool, params = normaliser.pool, _flat(targets)
+    pool, params = normaliser.pool, flat_params(targets)
     old = pool.main.points, pool.main.log_weights, len(pool.strata), pool.driver.simulator
     add_chains(normaliser, targets, sample, 0.0, rng, scout=True, draws=draws)
     if len(old[0]) > 2 * _REFERENCE_SIZE and old[2:] == (len(pool.strata), pool.driver.simulator):
@@ -223,5 +194,5 @@ def fresh_shift(
         now = np.logaddexp(used + expected, share.reshape(used.shape) - level)
     else:
         now = pool.recorder.log_z(pool.points, pool.log_weights, params).reshape(used.shape)
-    shift = np.abs(sample.response(((used - now) * sensitivity).sum(-1)[None]))[:, 0]
+    shift = sample.shift(((used - now) * sensitivity).sum(-1))
     return float(np.max(shift, where=shift > 2 * error.total, initial=0.0))

@@ -7,8 +7,16 @@ import xarray as xr
 
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
-from pymc_iscl.inference.accuracy import Sample, TermError, missed_mass, term_error
-from pymc_iscl.inference.chain_effort import chain_error, fresh_shift
+from pymc_iscl.inference.accuracy import (
+    MANY_PARAMETERS,
+    MANY_POINTS,
+    Sample,
+    TermError,
+    missed_mass,
+    term_error,
+)
+from pymc_iscl.inference.chain_effort import fresh_shift
+from pymc_iscl.inference.chain_error import chain_error
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.refine import combined, worst
 from pymc_iscl.inference.variables import Variables
@@ -47,6 +55,8 @@ def draws_as_sample(
     certain = np.r_[typical, extremes]
     work = sum(n.grid.size * n.rows.n_rows for n in objective.normalisers)
     wanted = int(np.clip(_WORK // max(work, 1), _FEWEST_DRAWS, _DRAWS))
+    if objective.simulated and free.shape[1] >= MANY_PARAMETERS:
+        wanted = int(np.clip(16 * _WORK // work, wanted, MANY_POINTS))
     others = rng.permutation(np.setdiff1d(np.arange(n_draws), certain))[:wanted]
     chosen = np.r_[certain, others]
     share = (n_draws - len(certain)) / max(1, len(others))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_iscl.errors import DegenerateError
-from pymc_iscl.inference.accuracy import Sample
+from pymc_iscl.inference.accuracy import MANY_PARAMETERS, MANY_POINTS, Sample
 from pymc_iscl.inference.approach import approach
 from pymc_iscl.inference.chain_effort import add_chains, condense
 from pymc_iscl.inference.hidden import Hidden
@@ -15,16 +15,14 @@ from pymc_iscl.partition.chain_pool import SHORT_RUN
 
 _MAX_ROUNDS, _MAX_HIDDEN_ROUNDS = 16, 6
 _DRAWS = 256
-# Up to this many variables, importance sampling corrects the normal approximation.
-_CORRECTED = 8
 _FREEDOM = 8
 
 
 def _normal_sample(optimum: Optimum, scale: float, rng: np.random.Generator) -> Sample:
-    """The mode, then draws from the normal approximation in mirrored pairs."""
+    """The mode, then draws from the normal approximation."""
     n_free = optimum.root.shape[1]
-    scores = rng.standard_normal((max(_DRAWS // 2, min(n_free, 1000)), n_free))
-    steps = scale * (optimum.root @ np.vstack([0 * scores[0], scores, -scores]).T).T
+    scores = rng.standard_normal((_DRAWS if n_free < MANY_PARAMETERS else MANY_POINTS, n_free))
+    steps = scale * (optimum.root @ np.vstack([0 * scores[0], scores]).T).T
     # A flat direction has no scale of its own.
     limit = 4 * (1 + np.abs(optimum.point))
     return Sample.of_points(optimum.point + np.clip(steps, -limit, limit))
@@ -56,7 +54,7 @@ def _corrected_sample(objective: Objective, optimum: Optimum, rng: np.random.Gen
 def _posterior_sample(objective: Objective, optimum: Optimum, rng: np.random.Generator) -> Sample:
     if objective.kind != "posterior":
         return _normal_sample(optimum, 0.5, rng)
-    if optimum.has_curvature and optimum.root.shape[1] <= _CORRECTED:
+    if optimum.has_curvature and optimum.root.shape[1] < MANY_PARAMETERS:
         return _corrected_sample(objective, optimum, rng)
     return _normal_sample(optimum, 1.0, rng)
 

@@ -145,3 +145,15 @@ def test_the_complete_graph_cuts_the_posterior_though_no_chain_reaches_it():
     excess = -4 * dyads + 0.07 * triples - dyads * np.log1p(np.exp(-4))
     before, after = (objective(np.array([-4, triangle]))[0] for triangle in (0.05, 0.07))
     assert before - after == pytest.approx(excess, rel=0.01)
+
+
+def test_the_diagnostic_plots_show_the_errors(strip):
+    plt = pytest.importorskip("matplotlib.pyplot")
+    idata = strip[2]
+    row = iscl.summary(idata).loc["beta"]
+    bars = [bar.get_width() for bar in iscl.plot_errors(idata).axes[0].patches]
+    np.testing.assert_allclose(bars, row[["mcse_mean", "mcse_z"]].astype(float) / row["sd"])
+    betas, errors = iscl.plot_coverage(idata).axes[0].collections[0].get_offsets().data.T
+    distances = np.abs(betas - row["mean"]) / row["sd"]
+    assert errors[distances < 2].max() < 0.2 < errors[distances > 6].max()
+    plt.close("all")

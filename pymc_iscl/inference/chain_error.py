@@ -1,0 +1,56 @@
+"""How far the error of a chain pool moves a posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_iscl.distributions.simulated import SimulatedNormaliser
+from pymc_iscl.inference.accuracy import Sample, TermError
+from pymc_iscl.partition.grid import Targets
+
+
+def flat_params(targets: Targets) -> list[np.ndarray]:
+    return [param.reshape(-1, *param.shape[2:]) for param in targets.params]
+
+
+def misfit(
+    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
+) -> np.ndarray:
+    """The shift (2, V) that comes of using the stand-in in place of the pool."""
+    full = normaliser.recorder.log_z(*normaliser.reference, flat_params(targets))
+    return sample.shift(
+        ((normaliser.log_z(targets) - full.reshape(targets.shape)) * sensitivity).sum(-1)
+    )
+
+
+@np.errstate(all="ignore")
+def pool_error(
+    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
+) -> tuple[TermError, float]:
+    """The pool's error, and the largest part of it that comes from bridges."""
+    of_chains, of_bridges = (
+        (errors.reshape(-1, *targets.shape) * sensitivity).sum(-1)
+        for errors in normaliser.pool.errors(flat_params(targets))
+    )
+    errors = np.vstack([of_chains, of_bridges])
+    # Where the draws are sparse, log Zhat is low by half its variance. That widens a posterior.
+    centred = of_chains - (of_chains @ sample.weights)[:, None]
+    bias = (centred**2).sum(0) / 2 / np.abs(sensitivity).sum(-1).clip(1)
+    replicated = sample.response(errors)
+    # What is put down to roughness is itself uncertain, so a little of it stays.
+    explained = sample.roughness(errors) * max(0, 1 - np.sqrt(2 / len(errors)))
+    kept = np.fmax(1 - explained / (replicated**2).sum(1), 0.05)
+    replicated *= np.sqrt(len(errors) * kept)[:, None]
+    from_bridges = np.linalg.norm(sample.response(of_bridges), axis=1).max()
+    absolute = float(np.sqrt((errors**2).sum(0).mean()))
+    pointwise = np.linalg.norm(errors - errors[:, :1], axis=0)
+    return TermError(replicated, sample.shift(bias), absolute, pointwise), from_bridges
+
+
+def chain_error(
+    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
+) -> TermError:
+    """The error of the pool together with that of its stand-in."""
+    error = pool_error(normaliser, targets, sensitivity, sample)[0]
+    cut = np.hypot(error.cut, misfit(normaliser, targets, sensitivity, sample))
+    return replace(error, cut=cut)
