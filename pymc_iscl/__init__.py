@@ -26,7 +26,7 @@ from pymc_iscl.partition.general import log_partition
 from pymc_iscl.partition.moving import MovingProposal
 from pymc_iscl.partition.optimal import OptimalProposal, optimal_pool
 from pymc_iscl.partition.pool import Pool
-from pymc_iscl.plots import plot_estimates, plot_grid
+from pymc_iscl.plots import plot_coverage, plot_errors, plot_estimates, plot_grid
 from pymc_iscl.plots.goodness_of_fit import goodness_of_fit, plot_goodness_of_fit
 
 __all__ = [
@@ -59,6 +59,8 @@ __all__ = [
     "log_evidence",
     "log_partition",
     "optimal_pool",
+    "plot_coverage",
+    "plot_errors",
     "plot_estimates",
     "plot_goodness_of_fit",
     "plot_grid",

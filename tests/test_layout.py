@@ -28,7 +28,8 @@ def test_a_module_imports_only_from_its_layer_and_those_above():
         (str(path.relative_to(PACKAGE)), layer)
         for path in PACKAGE.rglob("*.py")
         for layer in imported_layers(path)
-        if LAYERS.index(layer) > LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        if LAYERS.index(layer)
+        > LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
     ]
     assert not upward
 

@@ -74,12 +74,16 @@ def plot_coverage(
     steps = (draws - draws[0]) * objective.free
     sample = Sample.of_points(np.vstack([draws, *(draws[0] + k * steps for k in _STRETCHES)]))
     terms = objective.terms_at(sample.points)
-    errors = np.hypot.reduce([error_of(*term, sample, rng).pointwise for term in terms], initial=0.0)
+    errors = np.hypot.reduce(
+        [error_of(*term, sample, rng).pointwise for term in terms], initial=0.0
+    )
 
     names = list(var_names or [rv.name for rv in model.free_RVs if rv.dtype.startswith("float")])
     if unknown := set(names) - {rv.name for rv in model.free_RVs}:
         raise ValueError(f"var_names takes free variables; got {', '.join(sorted(unknown))}.")
-    points = [{n: point[n] for n in names} for point in map(objective.variables.natural, sample.points)]
+    points = [
+        {n: point[n] for n in names} for point in map(objective.variables.natural, sample.points)
+    ]
     labels = element_labels(points[0])[:_MAX_ENTRIES]
     values = np.array([objective.variables.join(list(point.values())) for point in points])
     errors = np.nan_to_num(errors, nan=np.inf).clip(1e-3, 10)

@@ -24,7 +24,9 @@ def continuous(theta, truth, rng):
     x = np.linspace(-8, 8, 32_001)
     data = from_grid(x, quartic(x, truth[0], np.exp(truth[1])), 50, rng)
     support = iscl.supports.Real()
-    iscl.Unnormalized("y", theta[0], pm.math.exp(theta[1]), log_phi=quartic, support=support, observed=data)
+    iscl.Unnormalized(
+        "y", theta[0], pm.math.exp(theta[1]), log_phi=quartic, support=support, observed=data
+    )
 
 
 def com_poisson(theta, truth, rng):
@@ -71,7 +73,9 @@ def test_ranks_are_uniform(case):
         truth = rng.normal(means, sds)
         with pm.Model():
             observe(pm.Normal("theta", means, sds), truth, rng)
-            idata = iscl.sample(DRAWS - THINNING, chains=1, random_seed=rng, progressbar=False, quiet=True)
+            idata = iscl.sample(
+                DRAWS - THINNING, chains=1, random_seed=rng, progressbar=False, quiet=True
+            )
         ranks.append((idata["posterior"]["theta"].values[0, ::THINNING] < truth).sum(0))
     bins = np.transpose(ranks) * 10 // (DRAWS // THINNING)
     p_values = [stats.chisquare(np.bincount(each, minlength=10)).pvalue for each in bins]
