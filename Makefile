@@ -4,7 +4,7 @@ READY := $(VENV)/.installed
 # One BLAS thread per test process: the tests already use every core.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -q
 
-.PHONY: example test lint validate bench
+.PHONY: example test lint validate bench docs
 
 example: $(READY)
 	$(BIN)/python examples/truncated_income.py
@@ -22,6 +22,10 @@ validate: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
+
+docs: $(READY)
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
+	$(BIN)/mkdocs build
 
 $(READY): pyproject.toml
 	python="$(or $(PYTHON),$$(sh scripts/find-python))" && "$$python" -m venv $(VENV)
