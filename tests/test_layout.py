@@ -36,7 +36,7 @@ def test_a_module_imports_only_from_its_layer_and_those_above():
 
 @pytest.mark.parametrize("module", [iscl, iscl.supports, iscl.ergm, iscl.estimators])
 def test_every_public_name_has_a_docstring(module):
-    objects = {name: getattr(module, name) for name in module.__all__}
-    described = [name for name, each in objects.items() if callable(each) or inspect.ismodule(each)]
+    public = {name: each for name, each in vars(module).items() if not name.startswith("_")}
+    described = [name for name, each in public.items() if callable(each) or inspect.ismodule(each)]
     assert described
-    assert not [name for name in described if not objects[name].__doc__]
+    assert not [name for name in described if not public[name].__doc__]

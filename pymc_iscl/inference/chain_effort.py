@@ -157,7 +157,7 @@ def refine_chains(
         free = min(_FREE_SECONDS / pool.driver.cost(1), _FREE_EFFORT)
         wanted = min(max(pool.effort * (shift / goal) ** 2, free), limit)
         is_dear = pool.driver.cost(wanted - pool.effort) > _DEAR_SECONDS
-        is_close = shift < (1.35 if is_dear else 1.2 * (wanted < 1.5 * pool.effort)) * goal
+        is_close = shift < (1.45 if is_dear else 1.2 * (wanted < 1.5 * pool.effort)) * goal
         if is_close or wanted < 1.05 * pool.effort:
             break
         # A rough forecast is met in steps, each of which improves it.

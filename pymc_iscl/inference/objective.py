@@ -35,7 +35,7 @@ def random_nodes(model: pm.Model) -> list[Apply]:
     return [node for node in toposort(model.basic_RVs) if isinstance(node.op, UnnormalizedRV)]
 
 
-def _check_observations(model: pm.Model) -> None:
+def check_observations(model: pm.Model) -> None:
     """Check the data again: ``pm.set_data`` may have changed it, and PyMC casts it unchecked."""
     for rv in model.observed_RVs:
         value = model.rvs_to_values[rv]
@@ -81,7 +81,7 @@ class Objective:
     ) -> None:
         if not model.free_RVs:
             raise ValueError("The model has no free variables. Give the parameters priors.")
-        _check_observations(model)
+        check_observations(model)
         self.model, self.kind = model, kind
         self.variables = Variables(model, rng)
         owners, self._factors, self.informed = factors_of(self.variables, kind)

@@ -18,7 +18,7 @@ from pymc_iscl.distributions.stamp import digest
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
 from pymc_iscl.estimators.observations import Observations, Params, by_row
 from pymc_iscl.graphs import ArrayFunction, evaluate
-from pymc_iscl.inference.objective import _check_observations, is_imputed
+from pymc_iscl.inference.objective import check_observations, is_imputed
 from pymc_iscl.inference.variables import Variables
 
 
@@ -68,7 +68,7 @@ class Problem:
         """The model's problem, built anew only if its variables or their priors have changed."""
         if not model.free_RVs:
             raise ValueError("The model has no free variables. Give the parameters priors.")
-        _check_observations(model)
+        check_observations(model)
         starts = (model.rvs_to_initial_values.get(rv) for rv in model.free_RVs)
         structure = (*model.basic_RVs, *model.potentials, *map(repr, starts))
         return _cached(model, structure, _data_digest(model.free_RVs))

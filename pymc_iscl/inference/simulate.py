@@ -30,10 +30,10 @@ def _values_at(graphs: list[TensorVariable], point: Mapping[str, Any]) -> list[n
                     f"{var.ndim} dimension(s); got {value!r}."
                 )
             replacements[var] = pt.specify_shape(pt.constant(value), var.type.shape)
-    graphs = clone_replace(graphs, replacements, rebuild_strict=False)
-    if unset := sorted(rv.name or str(rv) for rv in rvs_in_graph(graphs)):
+    needed = set(ancestors(graphs, blockers=replacements)) - set(replacements)
+    if unset := sorted(rv.name or str(rv) for rv in rvs_in_graph(graphs) & needed):
         raise ValueError(f"point needs a value for {', '.join(unset)}, on the natural scale.")
-    return [evaluate(graph) for graph in graphs]
+    return [evaluate(graph) for graph in clone_replace(graphs, replacements, rebuild_strict=False)]
 
 
 def simulate(

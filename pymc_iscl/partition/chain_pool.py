@@ -52,7 +52,7 @@ class ChainPool:
         # The length of all the main chains together, in correlation times.
         self.effort = 0.0
         self._scale = np.ones(())
-        self._extremes: list[Extreme] | None = None
+        self.extremes: list[Extreme] | None = None
 
     @property
     def main(self) -> Stratum:
@@ -210,12 +210,12 @@ class ChainPool:
 
     def _look_for_phases(self, anchors: Params, rng: np.random.Generator) -> bool:
         """Give each phase found a stratum. True if the chains are now tempered, and start over."""
-        if self._extremes is None:
-            self._extremes = self.simulator.extremes(rng)
-        points = [self.recorder.keep(e.record[None, None])[0, 0] for e in self._extremes]
+        if self.extremes is None:
+            self.extremes = self.simulator.extremes(rng)
+        points = [self.recorder.keep(e.record[None, None])[0, 0] for e in self.extremes]
         known = [self.main.centre]
         for extreme, point in sorted(
-            zip(self._extremes, points, strict=True), key=lambda pair: pair[0].event is None
+            zip(self.extremes, points, strict=True), key=lambda pair: pair[0].event is None
         ):
             if extreme.label in [stratum.label for stratum in self.strata]:
                 continue

@@ -13,7 +13,7 @@ from pymc_iscl.errors import DegenerateError, NotIntegrableError
 from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.anchoring import SE
 from pymc_iscl.partition.chain_pool import SHORT_RUN, ChainPool
-from pymc_iscl.partition.phases import are_apart
+from pymc_iscl.partition.phases import advantages, are_apart
 from pymc_iscl.partition.records import Params, Recorder
 from pymc_iscl.simulation.base import Simulator, State
 from pymc_iscl.simulation.driver import Driver
@@ -49,7 +49,15 @@ class ChainResolver:
         points = np.concatenate([main.points[:: ceil(len(main.points) / 16)], pool.typical[None]])
         values = self.recorder.log_phi(points, params)
         changes = values - self.recorder.log_phi(points, [p[:1] for p in main.anchors])
-        return changes.std(1) < _NEAR
+        near = changes.std(1) < _NEAR
+        for extreme in pool.extremes or ():
+            # An extreme that overtakes the pool's points may have a phase that was never weighed.
+            point = self.recorder.keep(extreme.record[None, None])[0, 0]
+            then, now = (
+                advantages(self.recorder, point, main.centre, p) for p in (main.anchors, params)
+            )
+            near &= (now <= 0) | (then.max() > 0)
+        return near
 
     def _extend(
         self, pool: ChainPool, at: Params, n_times: float, rng: np.random.Generator, scout: bool

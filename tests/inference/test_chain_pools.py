@@ -9,6 +9,8 @@ from scipy.special import logsumexp
 
 import pymc_iscl as iscl
 from pymc_iscl.errors import DegenerateError, NotPreparedError, PrecisionError
+from pymc_iscl.inference.cover import cover
+from pymc_iscl.inference.objective import Objective
 from tests.helpers import QUIET, adapted, assert_posterior, grid_posterior
 from tests.strips import equal_pairs, potts_image, strip_log_z
 
@@ -139,7 +141,8 @@ def test_the_complete_graph_cuts_the_posterior_though_no_chain_reaches_it():
         terms = [iscl.ergm.edges(), iscl.ergm.triangle()]
         graph = nx.gnp_random_graph(n, 0.018, seed=3)
         iscl.ERGM("y", pm.Normal("theta", 0, 10, shape=2), terms, observed=graph)
-    objective, _ = adapted(model)
+    rng = np.random.default_rng(0)
+    cover(objective := Objective(model, "posterior", rng), rng)
     # At -4 and 0.07 the complete graph alone outweighs the sparse phase by 12,000 nats.
     dyads, triples = n * (n - 1) / 2, n * (n - 1) * (n - 2) / 6
     excess = -4 * dyads + 0.07 * triples - dyads * np.log1p(np.exp(-4))
