@@ -129,7 +129,9 @@ def sample(
     first.attrs = {"method": label}
     idata["iscl/start"] = first
     if kwargs.get("compute_convergence_checks", True) and not kwargs.get("quiet"):
-        log_warnings(run_convergence_checks(idata, model))
+        # Some entries of a hidden field never change, which makes their r_hat 0 / 0.
+        with np.errstate(invalid="ignore", divide="ignore"):
+            log_warnings(run_convergence_checks(idata, model))
     if kwargs.get("var_names") is not None:
         idata["posterior"] = posterior[list(kwargs["var_names"])]
     return idata
