@@ -10,6 +10,7 @@ from pymc_iscl.inference.mode import describe, find_mode, replan
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum
 from pymc_iscl.inference.start import start_without_z
+from pymc_iscl.partition.survey import Expansion
 
 _MAX_ROUNDS, _MAX_REFUSALS = 60, 10
 _START_TRIES = 8
@@ -122,6 +123,10 @@ def approach(
             replan(objective, np.array([optimum.point, point]), rng)
         return optimum, gain(optimum.point, reach)
 
+    def return_to(expansions: list[Expansion]) -> None:
+        for survey, expansion in zip(surveys, expansions, strict=True):
+            survey.adopt(expansion)
+
     def step(new: np.ndarray, attempts: int) -> bool:
         """Survey a new point, and move there if it is better."""
         nonlocal point
@@ -130,15 +135,17 @@ def approach(
         if _survey(objective, new, attempts, rng) and hoped + gain(new, None) > -_NEAR:
             point = new
             return True
-        for survey, expansion in zip(surveys, before, strict=True):
-            survey.adopt(expansion)
+        return_to(before)
         return False
 
     if guesses and point is guesses[0]:
         # The pseudo-likelihood estimate may lie in another phase, so it has to earn its place.
         step(guesses[1], 1)
+    nearest = np.inf, point, [survey.expansion for survey in surveys]
     for _ in range(_MAX_ROUNDS):
         optimum, predicted = newton(reach)
+        if predicted < min(nearest[0], _FAR, reach / 4):
+            nearest = predicted, point, [survey.expansion for survey in surveys]
         if predicted < min(_NEAR, reach / 8) and all(s.expansion.is_settled for s in surveys):
             return optimum
         used = min(reach, gain(optimum.point, None))
@@ -150,5 +157,8 @@ def approach(
             break
     # Next to a phase transition the steps stall, yet the data may be well within reach.
     if not newton(1e3)[1] < _FAR:
-        raise _degenerate(objective, point)
+        if nearest[0] == np.inf:
+            raise _degenerate(objective, point)
+        point, reach = nearest[1], 0.0
+        return_to(nearest[2])
     return newton(_FIRST_REACH)[0] if reach > 1 else Optimum(point, newton(4.0)[0].root, False)

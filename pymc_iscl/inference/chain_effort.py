@@ -16,10 +16,13 @@ from pymc_iscl.partition.stand_in import Compressor
 from pymc_iscl.partition.stock import remember, restock
 from pymc_iscl.simulation.driver import MAX_SECONDS
 
-_MAX_STEPS, _MAX_GROWTH = 8, 24.0
+_MAX_STEPS, _MAX_GROWTH = 10, 24.0
 _REFERENCE_SIZE = 2**15
 _CALIBRATION_WORK = 2**30
 _FRESH_PAIRS = 12
+_ROUGH = 0.05
+# About this many correlation times go into one search for other phases.
+_SCOUTING = 200
 # Simulation that takes less than this many nominal seconds is always worth doing.
 _FREE_SECONDS, _FREE_EFFORT = 0.3, 8000
 # Above this, a wide margin under the tolerance costs more than an occasional second run.
@@ -69,7 +72,8 @@ def add_chains(
     rows = np.resize(rng.permutation(n_rows), len(draws))
     n_times, centre = max(SHORT_RUN, effort / (2 * len(draws))), targets.at(0, slice(1))
     with _named(normaliser):
-        scouted = flat_params(targets) if scout else None
+        is_cheap = normaliser.pool.driver.cost(_SCOUTING) < _FREE_SECONDS / 3
+        scouted = flat_params(targets) if scout or is_cheap else None
         normaliser.pool.extend(targets.at(draws, rows), rows, n_times, centre, rng, scouted)
     remember(normaliser.term, normaliser.pool)
 
@@ -101,11 +105,13 @@ def condense(
         normaliser.use(
             *normaliser.reference if whole else compressor.stand_in(size, rng), targets, rng
         )
-        shift = misfit(normaliser, targets, sensitivity, sample).max()
-        if whole or shift <= goal:
+        shifts, spread = misfit(normaliser, targets, sensitivity, sample)
+        # Where a stand-in is rough it has holes, which a sampler would find.
+        excess = max(shifts.max() / goal, spread / max(_ROUGH, goal))
+        if whole or excess <= 1:
             break
-        size *= 2 if shift < 4 * goal else 4
-    normaliser.stand_in_size = min(size, _REFERENCE_SIZE) // 2
+        size *= 2 if excess < 2 else 4
+    normaliser.stand_in_size = min(size, _REFERENCE_SIZE)
 
 
 def _limit(normaliser: SimulatedNormaliser) -> float:
@@ -139,7 +145,7 @@ def refine_chains(
     rng: np.random.Generator,
 ) -> TermError:
     """Simulate until the error is near the goal. Raises early if ``tolerance`` is out of reach."""
-    pool = normaliser.pool
+    pool, expected = normaliser.pool, np.inf
     with _named(normaliser):
         restock(normaliser.term, pool, targets, rng)
     for step in range(_MAX_STEPS):
@@ -162,7 +168,11 @@ def refine_chains(
             break
         # A rough forecast is met in steps, each of which improves it.
         wanted /= _MAX_GROWTH ** (ceil(np.log(wanted / pool.effort) / np.log(_MAX_GROWTH)) - 1)
-        add_chains(normaliser, targets, sample, max(wanted, 1.5 * pool.effort) - pool.effort, rng)
+        # An error that simulation did not lower is the mark of a phase that chains seldom cross.
+        scout, effort = shift > 2 * expected, max(wanted, 1.5 * pool.effort) - pool.effort
+        effort = min(effort, 2 * pool.effort) if scout else effort
+        expected = shift * np.sqrt(pool.effort / (pool.effort + effort))
+        add_chains(normaliser, targets, sample, effort, rng, scout)
     condense(normaliser, targets, sensitivity, sample, goal / 4, rng)
     return chain_error(normaliser, targets, sensitivity, sample)
 

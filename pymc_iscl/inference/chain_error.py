@@ -15,12 +15,12 @@ def flat_params(targets: Targets) -> list[np.ndarray]:
 
 def misfit(
     normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
-) -> np.ndarray:
-    """The shift (2, V) that comes of using the stand-in in place of the pool."""
+) -> tuple[np.ndarray, float]:
+    """The shift (2, V) that comes of using the stand-in, and the sd of its error in log Zhat."""
     full = normaliser.recorder.log_z(*normaliser.reference, flat_params(targets))
-    return sample.shift(
-        ((normaliser.log_z(targets) - full.reshape(targets.shape)) * sensitivity).sum(-1)
-    )
+    errors = normaliser.log_z(targets) - full.reshape(targets.shape)
+    spread = np.sqrt(sample.weights @ (errors - sample.weights @ errors) ** 2).mean()
+    return sample.shift((errors * sensitivity).sum(-1)), spread
 
 
 @np.errstate(all="ignore")
@@ -39,7 +39,7 @@ def pool_error(
     replicated = sample.response(errors)
     # What is put down to roughness is itself uncertain, so a little of it stays.
     explained = sample.roughness(errors) * max(0, 1 - np.sqrt(2 / len(errors)))
-    kept = np.fmax(1 - explained / (replicated**2).sum(1), 0.05)
+    kept = np.fmax(1 - explained / (replicated**2).sum(1), 0.25)
     replicated *= np.sqrt(len(errors) * kept)[:, None]
     from_bridges = np.linalg.norm(sample.response(of_bridges), axis=1).max()
     absolute = float(np.sqrt((errors**2).sum(0).mean()))
@@ -52,5 +52,5 @@ def chain_error(
 ) -> TermError:
     """The error of the pool together with that of its stand-in."""
     error = pool_error(normaliser, targets, sensitivity, sample)[0]
-    cut = np.hypot(error.cut, misfit(normaliser, targets, sensitivity, sample))
+    cut = np.hypot(error.cut, misfit(normaliser, targets, sensitivity, sample)[0])
     return replace(error, cut=cut)
