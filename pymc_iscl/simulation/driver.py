@@ -12,7 +12,7 @@ from pymc_iscl.simulation.running import progress, run_chains
 
 # Nominal CPU seconds of one run of chains.
 MAX_SECONDS = 4 * 3600
-BURN_IN = 1.5
+BURN_IN = 3.0
 RECORDS_PER_TIME, MIN_RECORDS = 4, 12
 # Chains slower than this many sweeps are tempered, if the simulator can be.
 _SLOW = 300
