@@ -10,8 +10,17 @@ import pymc_iscl as iscl
 
 PACKAGE = Path(iscl.__file__).parent
 LAYERS = [
-    *("errors", "numpy_ops", "graphs", "in_python", "supports", "energy", "simulation"),
-    *("partition", "term", "estimators", "distributions", "inference", "plots", "__init__"),
+    *("errors", "numpy_ops", "graphs", "distinct", "in_python", "supports", "energy"),
+    *(
+        "simulation",
+        "partition",
+        "term",
+        "estimators",
+        "distributions",
+        "inference",
+        "plots",
+        "__init__",
+    ),
 ]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.fields.arguments import as_float_tensor
+from pymc_iscl.distributions.parameters import as_float_tensor
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.simulation.base import State
 from pymc_iscl.simulation.family import Family

@@ -15,6 +15,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from pymc_iscl.distinct import as_table, distinct_rows
 from pymc_iscl.graphs import evaluate, is_data
 
 
@@ -70,17 +71,6 @@ def _take(variable: Variable, index: np.ndarray, keys: list[np.ndarray]) -> Tens
     return variable[index]
 
 
-def distinct_rows(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct row first appears, in order, and which of those each row equals."""
-    labels = np.zeros(len(columns[0]), dtype=int)
-    for column in np.hstack([c.reshape(len(labels), -1) for c in columns], dtype=float).T:
-        if labels.max() + 1 < len(labels):
-            values, codes = np.unique(column, return_inverse=True)
-            labels = np.unique(labels * len(values) + codes, return_inverse=True)[1]
-    first = np.unique(labels, return_index=True)[1]
-    return np.sort(first), np.argsort(np.argsort(first))[labels]
-
-
 @dataclass(frozen=True, eq=False)
 class RowIndex:
     """Maps a batch of parameters to its R distinct rows.
@@ -104,7 +94,7 @@ class RowIndex:
         keys: list[np.ndarray] = []
         for param, shape in zip(params, shapes, strict=True):
             _take(_aligned(param, shape, len(batch)), np.arange(batch[0]), keys)
-        leaders, of_first_axis = distinct_rows(keys)
+        leaders, of_first_axis = distinct_rows(as_table(keys))
         inner = np.arange(prod(batch[1:]))
         row_of = (of_first_axis[:, None] * len(inner) + inner).reshape(batch)
         return cls(tuple(shapes), leaders, row_of)

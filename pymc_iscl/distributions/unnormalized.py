@@ -29,6 +29,7 @@ from pymc_iscl.partition.fixed import points_in_support
 from pymc_iscl.partition.general import log_z_graph
 from pymc_iscl.partition.pool import Pool
 from pymc_iscl.supports import Support
+from pymc_iscl.supports.base import check_support
 from pymc_iscl.term import Term
 
 type Prepared = tuple[tuple[Stamp, Normaliser], ...]
@@ -139,13 +140,6 @@ def random_variable(
     return rv
 
 
-def _check_support(support: Any) -> None:
-    if not isinstance(support, Support):
-        raise TypeError(
-            f"support must be a sample space, such as iscl.supports.Real(); got {support!r}."
-        )
-
-
 class Unnormalized(pm.Distribution):
     """A distribution known up to its normaliser: phi(x | params) / Z(params).
 
@@ -172,7 +166,7 @@ class Unnormalized(pm.Distribution):
     def __new__(
         cls, name: str, *params: Any, support: Support, observed: Any = None, **kwargs: Any
     ) -> TensorVariable:
-        _check_support(support)
+        check_support(support)
         if observed is not None:
             observed, kwargs["typical"] = convert_observed(name, observed, support)
         return super().__new__(cls, name, *params, support=support, observed=observed, **kwargs)
@@ -189,7 +183,7 @@ class Unnormalized(pm.Distribution):
         **kwargs: Any,
     ) -> TensorVariable:
         """The distribution outside a model. ``typical`` is an event at which samplers start."""
-        _check_support(support)
+        check_support(support)
         if pool is not None and not isinstance(pool, Pool):
             raise TypeError(
                 f"pool must be an iscl.Pool, such as Pool.draw(proposal, size): {pool!r}"

@@ -9,7 +9,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable
 
-from pymc_iscl.distributions.rows import distinct_rows, flatten_data
+from pymc_iscl.distinct import as_table, distinct_rows
+from pymc_iscl.distributions.rows import flatten_data
 from pymc_iscl.errors import NotIntegrableError, NotPreparedError
 from pymc_iscl.in_python import InPython
 from pymc_iscl.partition.automatic import needs_chains
@@ -33,7 +34,7 @@ def targets_at(
         np.broadcast_to(param, batch + core).reshape(-1, *core)
         for param, core in zip(params, cores, strict=True)
     ]
-    leaders, row_of = distinct_rows(flat) if prod(batch) > 1 else (np.zeros(1, int),) * 2
+    leaders, row_of = distinct_rows(as_table(flat)) if prod(batch) > 1 else (np.zeros(1, int),) * 2
     row_of = row_of.reshape(batch)
     data, data_rows = flatten_data(term.typical if value is None else value, support.shape, row_of)
     usable = support.contains(data) & (value is not None)

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.distinct import as_table, tally
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.estimators.base import Anchor, FormulaCost, Influence, PartitionEstimate
 from pymc_iscl.estimators.contrast import Form, log_mean, point_costs
@@ -20,7 +21,6 @@ from pymc_iscl.estimators.observations import (
     Tensors,
     log_phi,
     take,
-    tally,
 )
 from pymc_iscl.partition.fixed import points_in_support
 from pymc_iscl.partition.grid import MODERATE
@@ -118,7 +118,7 @@ def _pool_tables(name: str, pool: Pool | MovingProposal, term: Term) -> dict[str
         mask[log_weights == -np.inf] = -np.inf
     kept, counts = np.arange(noise.size), np.ones(noise.size)
     if support.dtype == "int64":
-        kept, counts = tally(np.column_stack([noise.points.reshape(noise.size, -1), noise.log_q]))
+        kept, counts = tally(as_table([noise.points, noise.log_q]))
     return {
         name: term.reduce(points[kept]),
         f"{name}_counts": counts,

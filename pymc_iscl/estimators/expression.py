@@ -18,6 +18,7 @@ from pymc_iscl.estimators.observations import Observations, by_row
 from pymc_iscl.estimators.registry import with_options
 from pymc_iscl.partition.optimal import OptimalProposal
 from pymc_iscl.supports import Support
+from pymc_iscl.supports.base import check_support
 from pymc_iscl.term import Term
 
 
@@ -62,8 +63,7 @@ def cost(
     pools = getattr(chosen, "pools", {}).values()
     if not isinstance(chosen, CostMethod) or any(isinstance(p, OptimalProposal) for p in pools):
         raise UnsupportedError(f"{chosen.name} is an iteration here, not one cost. Use fit.")
-    if not isinstance(support, Support):
-        raise TypeError(f"support must be a sample space, such as Real(); got {support!r}.")
+    check_support(support)
     values = np.asarray(observed, dtype=float)
     if not values.size or values.shape[1:] != support.shape or not support.contains(values).all():
         raise ValueError(

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.distinct import tally
 from pymc_iscl.energy import Split, find_split
 from pymc_iscl.energy.trace import batched
 from pymc_iscl.graphs import ArrayFunction
@@ -64,14 +65,6 @@ def of_events(term: Term, function: Callable[..., Any], x: TensorVariable) -> Te
             "Write it in PyTensor, for ONE observation."
         ) from error
     return vectorize_graph(core, {term.energy.x: x})
-
-
-def tally(events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct event first appears, and how often it does."""
-    flat = np.ascontiguousarray(events.reshape(len(events), -1))
-    keys = flat.view(np.dtype((np.void, flat.strides[0]))).ravel()
-    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-    return first, counts.astype(float)
 
 
 class Formula:

@@ -142,19 +142,22 @@ def read_moments(
 
 
 def _contrasts(
-    chains: Chains, data: list[Observations], anchor: Anchor, sweeps: int, copies: int
-) -> tuple[Draws, np.ndarray]:
-    """Each event of some data sets, then where its chains end; and the scores' falls to those."""
+    chains: Chains, data: list[Observations], anchor: Anchor, sweeps: int, copies: int, legs: int
+) -> tuple[Draws, np.ndarray, np.ndarray]:
+    """Each event of some data sets, then where its chains are after ``sweeps``.
+
+    Also the scores' falls to those places, and their falls over the last of some such legs.
+    """
     rows = np.arange(len(chains.observations))
     index = np.tile(rows, len(data))
     states = chains.driver.simulator.start([x for each in data for x in each.events(rows)])
     repeated = [state for state in states for _ in range(copies)]
-    ends = chains.advanced(repeated, index.repeat(copies), anchor.params, 1, sweeps)[1]
+    ends = chains.advanced(repeated, index.repeat(copies), anchor.params, legs, sweeps)[1]
     starts = np.concatenate([Draws.of_data(each).x for each in data])
-    x = np.concatenate([starts, ends.reshape(len(index), copies, *ends.shape[2:])], axis=1)
-    draws = Draws(chains.observations, x, index)
-    scores = draws.scores(anchor)
-    return draws, scores[:, :1] - scores[:, 1:]
+    stops = np.moveaxis(ends.reshape(len(index), copies, *ends.shape[1:]), 2, 0)
+    scores = [Draws(chains.observations, x, index).scores(anchor) for x in (starts, *stops)]
+    draws = Draws(chains.observations, np.concatenate([starts, stops[0]], axis=1), index)
+    return draws, scores[0] - scores[1], scores[-2] - scores[-1]
 
 
 def _spreads(falls: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -176,14 +179,15 @@ def read_contrasts(
     observations, n_rows = chains.observations, len(chains.observations)
     chains.tune(anchor.params)
     copies = max(2, ceil(min(size, chains.affordable(sweeps)) / n_rows))
-    draws, falls = _contrasts(chains, [observations], anchor, sweeps, copies)
+    draws, falls, later = _contrasts(chains, [observations], anchor, sweeps, copies, 1 + is_last)
     slope, scatter, within = _spreads(falls, n_rows)
-    gain = _inverse(slope)
-    covariance = gain @ scatter @ gain
+    # Wild observations raise the first leg's slope with the scatter, which would hide them.
+    gain, steady_gain = _inverse(slope), _inverse(_spreads(later, n_rows)[0])
+    covariance = steady_gain @ scatter @ steady_gain
     if is_last and has_few_rows(n_rows, len(slope)):
         count = ceil(max(_POPULATION, 3 * len(slope)) / n_rows)
         data = list(replicas(observations, anchor.params, count, chains.rng))
-        mean_slope, scatter, _ = _spreads(_contrasts(chains, data, anchor, sweeps, 8)[1], n_rows)
+        mean_slope, scatter, _ = _spreads(_contrasts(chains, data, anchor, sweeps, 8, 1)[1], n_rows)
         covariance = _inverse(mean_slope) @ scatter @ _inverse(mean_slope)
     step, noise = gain @ falls.mean(1).sum(0), gain @ within @ gain / copies
     return Reading(step, slope, covariance, noise, draws, np.pad(falls, [(0, 0), (1, 0), (0, 0)]))

@@ -25,6 +25,8 @@ _ROUGH = 0.05
 _SCOUTING = 200
 # Simulation that takes less than this many nominal seconds is always worth doing.
 _FREE_SECONDS, _FREE_EFFORT = 0.3, 8000
+# A posterior is worth this much, to bring the error down to the size of a sampler's own.
+_CHEAP_SECONDS, _CHEAP_GAIN = 3.0, 1.5
 # Above this, a wide margin under the tolerance costs more than an occasional second run.
 _DEAR_SECONDS = 10.0
 
@@ -88,7 +90,7 @@ def condense(
 ) -> None:
     """Put the pool to use, through a small stand-in that moves the posterior under ``goal``."""
     pool, params, n_free = normaliser.pool, flat_params(targets), sample.parameters.shape[1]
-    points = pool.points
+    points, log_weights = pool.merged()
     most = 192 if n_free < MANY_PARAMETERS else 512
     affordable = _CALIBRATION_WORK // points.size
     count = min(
@@ -97,7 +99,7 @@ def condense(
     remoteness = np.repeat(_remoteness(sample), targets.shape[1])
     # Some of the values are left out, so that the misfit shows.
     matched = np.argsort(rng.exponential(size=len(remoteness)) / (0.5 + remoteness))[:count]
-    compressor = Compressor(pool.recorder, points, pool.log_weights, [p[matched] for p in params])
+    compressor = Compressor(pool.recorder, points, log_weights, [p[matched] for p in params])
     normaliser.reference = compressor.stand_in(_REFERENCE_SIZE, rng)
     size = max(normaliser.stand_in_size, 512, 32 * n_free, 4096 * (n_free >= MANY_PARAMETERS))
     for _ in range(_MAX_STEPS):
@@ -161,7 +163,10 @@ def refine_chains(
                 f"{tolerance:g} sds. {chain_forecast(normaliser, shift, tolerance)}"
             )
         free = min(_FREE_SECONDS / pool.driver.cost(1), _FREE_EFFORT)
-        wanted = min(max(pool.effort * (shift / goal) ** 2, free), limit)
+        needed = pool.effort * (shift / goal) ** 2
+        if sample.spreads is not False and not step:
+            free = max(free, min(_CHEAP_SECONDS / pool.driver.cost(1), needed * _CHEAP_GAIN**2))
+        wanted = min(max(needed, free), limit)
         is_dear = pool.driver.cost(wanted - pool.effort) > _DEAR_SECONDS
         is_close = shift < (1.45 if is_dear else 1.2 * (wanted < 1.5 * pool.effort)) * goal
         if is_close or wanted < 1.05 * pool.effort:
@@ -203,6 +208,6 @@ def fresh_shift(
         expected = np.log1p(-len(pool.main.points[new]) / len(pool.main.points))
         now = np.logaddexp(used + expected, share.reshape(used.shape) - level)
     else:
-        now = pool.recorder.log_z(pool.points, pool.log_weights, params).reshape(used.shape)
+        now = pool.recorder.log_z(*pool.merged(), params).reshape(used.shape)
     shift = sample.shift(((used - now) * sensitivity).sum(-1))
     return float(np.max(shift, where=shift > 2 * error.total, initial=0.0))

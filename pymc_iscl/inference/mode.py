@@ -8,13 +8,12 @@ import numpy as np
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.errors import EnergyError, ISCLError, NotIntegrableError
 from pymc_iscl.inference.objective import Objective
-from pymc_iscl.inference.optimise import Optimum, is_regular, maximise, whiten
+from pymc_iscl.inference.optimise import Optimum, finite_near, is_regular, maximise, whiten
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.paths import Tables
 
 _MAX_ROUNDS, _MAX_LEAPS, _MAX_LEAPING_SIZE = 40, 25, 100
 _TIGHT_MARGIN, _LOOSE_MARGIN = 1.5, 8.0
-_START_TRIES = 30
 # The disagreement in log Zhat up to which a pool may guide the search.
 _TRUST = 0.1
 
@@ -99,13 +98,9 @@ def _trust_test(
 
 
 def _finite_start(objective: Objective, start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The start, or a point near it, at which the objective and its gradient are finite."""
-    for attempt in range(_START_TRIES):
-        spread = 0 if attempt == 0 else 1 + attempt / 10
-        point = start + spread * rng.uniform(-1, 1, len(start)) * objective.free
-        value, gradient = objective(point)
-        if np.isfinite(value) and np.isfinite(gradient).all():
-            return point
+    """`finite_near`, or an error that names the observation at fault."""
+    if (point := finite_near(objective, start, objective.free, rng)) is not None:
+        return point
     for normaliser, targets in zip(
         objective.normalisers, objective.targets(start[None]), strict=True
     ):

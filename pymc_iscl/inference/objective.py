@@ -188,9 +188,8 @@ class Objective:
 
     @cached_property
     def _value_and_gradient(self) -> Callable[[np.ndarray], list[np.ndarray]]:
-        continuous = [var for var in self.variables.inputs if var.dtype.startswith("float")]
         try:
-            gradients = pt.grad(self._logp, continuous, disconnected_inputs="ignore")
+            gradients = self.variables.gradients(self._logp)
         except (NotImplementedError, NullTypeGradError) as error:
             raise UnsupportedError(
                 f"The model must be differentiable in its continuous variables ({error})."
@@ -201,9 +200,7 @@ class Objective:
         """The value, and the gradient (P,), which is zero for discrete variables."""
         self._build()
         value, *gradients = self._value_and_gradient(point)
-        gradient = np.zeros(len(point))
-        gradient[self.variables.continuous] = self.variables.join(gradients)
-        return float(value), gradient
+        return float(value), self.variables.as_gradient(gradients)
 
     @cached_property
     def _observations(self) -> Callable[[np.ndarray], list[np.ndarray]]:

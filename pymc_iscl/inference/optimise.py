@@ -11,7 +11,7 @@ type ValueAndGradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 # Above this many variables the curvature is not computed.
 MAX_CURVATURE_SIZE = 1000
-_RESTARTS = 8
+_RESTARTS, _START_TRIES = 8, 30
 _ITERATIONS = 150
 _MAX_GROWTH = 1e3
 
@@ -36,6 +36,17 @@ class Optimum:
 
 def _is_finite(value: float, gradient: np.ndarray) -> bool:
     return bool(np.isfinite(value) and np.isfinite(gradient).all())
+
+
+def finite_near(
+    function: ValueAndGradient, start: np.ndarray, free: np.ndarray, rng: np.random.Generator
+) -> np.ndarray | None:
+    """The start, or a point near it, at which the function and its gradient are finite."""
+    for attempt in range(_START_TRIES):
+        point = start + min(attempt, 1 + attempt / 10) * rng.uniform(-1, 1, len(start)) * free
+        if _is_finite(*function(point)):
+            return point
+    return None
 
 
 @np.errstate(all="ignore")

@@ -120,25 +120,16 @@ class Problem:
         values = iter(self._forward(point))
         return [[next(values) for _ in params] for params in self.params]
 
-    @property
-    def _continuous(self) -> list[Variable]:
-        return [var for var in self.variables.inputs if var.dtype.startswith("float")]
-
-    def _as_gradient(self, parts: list[np.ndarray]) -> np.ndarray:
-        gradient = np.zeros(len(self.variables.initial))
-        gradient[self.variables.continuous] = self.variables.join(parts)
-        return gradient
-
     @cached_property
     def _backward(self) -> ArrayFunction:
         slopes = {param: param.type() for param in self._flat if self._varies[param]}
         total = pt.add(0.0, *((param * slope).sum() for param, slope in slopes.items()))
-        gradients = pt.grad(total, self._continuous, disconnected_inputs="ignore")
+        gradients = self.variables.gradients(total)
         return ArrayFunction([*self.variables.inputs, *slopes.values()], gradients)
 
     def pull_back(self, point: np.ndarray, slopes: list[np.ndarray]) -> np.ndarray:
         """The gradient (P,) of a function, given its gradient in each parameter that varies."""
-        return self._as_gradient(self._backward(*self.variables.split(point), *slopes))
+        return self.variables.as_gradient(self._backward(*self.variables.split(point), *slopes))
 
     def _factor(self, kind: str) -> tuple[Callable[..., Any], np.ndarray]:
         if kind not in self._factors:
@@ -146,7 +137,7 @@ class Problem:
             owners = self.others + (priors if kind != "likelihood" else [])
             factors = self.model.logp(owners, jacobian=False, sum=False) if owners else []
             logp = rewrite_pregrad(pt.add(np.float64(0), *(factor.sum() for factor in factors)))
-            gradients = pt.grad(logp, self._continuous, disconnected_inputs="ignore")
+            gradients = self.variables.gradients(logp)
             function = self.variables.function([logp, *gradients])
             self._factors[kind] = function, self.variables.used_by([logp, *self._flat])
         return self._factors[kind]
@@ -156,7 +147,7 @@ class Problem:
         if not priors and not self.others:
             return 0.0, np.zeros(len(point))
         value, *gradients = self._factor("MAP" if priors else "likelihood")[0](point)
-        return float(value), self._as_gradient(gradients)
+        return float(value), self.variables.as_gradient(gradients)
 
     def used(self, priors: bool) -> np.ndarray:
         """Which entries of a point the likelihood, or also the priors, depend on."""

@@ -8,11 +8,10 @@ import numpy as np
 from pymc_iscl.errors import EnergyError
 from pymc_iscl.estimators.base import Anchor, Cost, CostMethod
 from pymc_iscl.estimators.observations import Observations
-from pymc_iscl.inference.optimise import Optimum, is_regular, maximise
+from pymc_iscl.inference.optimise import Optimum, finite_near, is_regular, maximise
 from pymc_iscl.inference.problem import Problem
 from pymc_iscl.inference.surface import Criterion
 
-_START_TRIES = 30
 _CANDIDATES, _CLIMBS = 24, 3
 # A start lies in the basin of a known minimum if the cost falls all the way to it.
 _STOPS = (0.2, 0.45, 0.7, 0.9)
@@ -34,12 +33,8 @@ class Found:
 
 
 def finite_start(criterion: Criterion, start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    for attempt in range(_START_TRIES):
-        point = start + min(attempt, 1 + attempt / 10) * rng.uniform(-1, 1, len(start))
-        point = np.where(criterion.free, point, start)
-        value, gradient = criterion(point)
-        if np.isfinite(value) and np.isfinite(gradient).all():
-            return point
+    if (point := finite_near(criterion, start, criterion.free, rng)) is not None:
+        return point
     raise EnergyError(
         "The cost or its gradient is not finite at or near the model's initial point. log_phi "
         "must be finite at every observation, and a number or -inf on the rest of the support. "

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, replace_vars_in_graphs, reseed_rngs
 from pytensor.graph import Variable
@@ -54,6 +55,17 @@ class Variables:
     @staticmethod
     def join(values: list[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.zeros(0), *(value.ravel() for value in values)])
+
+    def gradients(self, value: Variable) -> list[Variable]:
+        """The graphs of a scalar's gradient in each continuous variable."""
+        continuous = [var for var in self.inputs if var.dtype.startswith("float")]
+        return pt.grad(value, continuous, disconnected_inputs="ignore")
+
+    def as_gradient(self, parts: list[np.ndarray]) -> np.ndarray:
+        """The values of `gradients` as one vector (P,), which is zero for discrete variables."""
+        gradient = np.zeros(len(self.initial))
+        gradient[self.continuous] = self.join(parts)
+        return gradient
 
     def function(self, outputs: Any, simplify: bool = True) -> Any:
         """Graphs of the value variables as a function of a flat point."""

@@ -8,9 +8,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.in_python import InPython
 from pymc_iscl.partition.chain_pool import ChainPool
-from pymc_iscl.partition.records import Params
 from pymc_iscl.simulation.bridge import LogZ, bridge
 
 _log = logging.getLogger("pymc.iscl")

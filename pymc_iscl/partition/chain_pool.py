@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from pymc_iscl.distinct import tally
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import DegenerateError, NotIntegrableError
 from pymc_iscl.partition.phases import Phase, advantages, find_phase
-from pymc_iscl.partition.records import Params, Recorder
+from pymc_iscl.partition.records import Recorder
 from pymc_iscl.partition.stratum import Stratum
 from pymc_iscl.simulation.base import Extreme, Simulator, State
 from pymc_iscl.simulation.bridge import LogZ, bridge
@@ -67,6 +69,12 @@ class ChainPool:
     @property
     def log_weights(self) -> np.ndarray:
         return np.concatenate([stratum.log_weights for stratum in self.strata])
+
+    def merged(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct points and their log weights. Statistics that count things often repeat."""
+        points = self.points
+        firsts, copies = tally(points)
+        return points[firsts], self.log_weights[firsts] + np.log(copies)
 
     @property
     def max_effort(self) -> float:
@@ -211,7 +219,9 @@ class ChainPool:
     def _look_for_phases(self, anchors: Params, rng: np.random.Generator) -> bool:
         """Give each phase found a stratum. True if the chains are now tempered, and start over."""
         if self.extremes is None:
-            self.extremes = self.simulator.extremes(rng)
+            # Extremes that are alike by symmetry, as colours without a field are, need one search.
+            found = reversed(self.simulator.extremes(rng))
+            self.extremes = list({e.record.tobytes(): e for e in found}.values())[::-1]
         points = [self.recorder.keep(e.record[None, None])[0, 0] for e in self.extremes]
         known = [self.main.centre]
         for extreme, point in sorted(

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import DegenerateError, NotIntegrableError
 from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.anchoring import SE
 from pymc_iscl.partition.chain_pool import SHORT_RUN, ChainPool
 from pymc_iscl.partition.phases import advantages, are_apart
-from pymc_iscl.partition.records import Params, Recorder
+from pymc_iscl.partition.records import Recorder
 from pymc_iscl.simulation.base import Simulator, State
 from pymc_iscl.simulation.driver import Driver
 from pymc_iscl.simulation.family import Family

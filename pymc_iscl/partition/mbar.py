@@ -15,7 +15,7 @@ _MAX_STEPS = 60
 # Two anchors overlap if they share the equivalent of this many points.
 _LINK = 1.0
 
-# Maps some points, by position, to log phi at every anchor: (A, m).
+# Maps some of the distinct points, by position, to log phi at every anchor: (A, m).
 type LogPhi = Callable[[slice], np.ndarray]
 
 
@@ -32,7 +32,7 @@ def softmax(values: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """The anchors' log Z (A,) and the points' log weights (M,), both up to one constant.
+    """The anchors' log Z (A,) and the draws' log weights (M,), both up to one constant.
 
     That holds within a group of anchors that overlap, and ``groups`` (A,) labels those. ``tree``
     (A - 1, 2) joins all the anchors by their closest pairs.
@@ -77,23 +77,27 @@ def _groups(overlap: np.ndarray) -> np.ndarray:
     return groups
 
 
-def join(log_phi: LogPhi, anchor_of: np.ndarray) -> Mixture:
-    """Solve for the anchors' normalisers, in memory that does not grow with A times M."""
-    counts = np.bincount(anchor_of)
-    blocks = list(chunks(len(anchor_of), len(counts)))
-    cached = [log_phi(b) for b in blocks] if counts.size * counts.sum() <= _CACHED_ELEMENTS else []
+def join(log_phi: LogPhi, anchor_of: np.ndarray, point_of: np.ndarray) -> Mixture:
+    """Solve for the anchors' normalisers, in memory that does not grow with A times M.
+
+    Each of M draws comes from an anchor, and equals one of the distinct points.
+    """
+    counts, copies = np.bincount(anchor_of), np.bincount(point_of)
+    blocks = list(chunks(len(copies), len(counts)))
+    cached = [log_phi(b) for b in blocks] if counts.size * copies.size <= _CACHED_ELEMENTS else []
 
     def scan() -> Iterator[tuple[slice, np.ndarray]]:
         return zip(blocks, cached or map(log_phi, blocks), strict=True)
 
     def assess(log_z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        log_mixture, overlap = np.empty(len(anchor_of)), np.zeros((len(counts),) * 2)
+        log_mixture, overlap = np.empty(len(copies)), np.zeros((len(counts),) * 2)
         for block, values in scan():
             shares, log_mixture[block] = softmax(values + (np.log(counts) - log_z)[:, None], 0)
+            shares *= np.sqrt(copies[block])
             overlap += shares @ shares.T
-        return log_mixture.sum() + counts @ log_z, log_mixture, overlap
+        return copies @ log_mixture + counts @ log_z, log_mixture, overlap
 
-    members = sparse.csr_array((1 / counts[anchor_of], (np.arange(len(anchor_of)), anchor_of)))
+    members = sparse.csr_array((1 / counts[anchor_of], (point_of, anchor_of)))
     log_z, tree = _first_guess(reduce(np.add, (values @ members[b] for b, values in scan())))
     loss, log_mixture, overlap = assess(log_z)
     reach = 2.0
@@ -108,25 +112,28 @@ def join(log_phi: LogPhi, anchor_of: np.ndarray) -> Mixture:
             log_z, (loss, log_mixture, overlap), reach = moved, trial, 2 * reach
         elif (reach := min(reach, np.abs(step).max()) / 4) < 0.01:
             break
-    return Mixture(log_z, -log_mixture, _groups(overlap), tree)
+    return Mixture(log_z, -log_mixture[point_of], _groups(overlap), tree)
 
 
 def perturbations(
     log_phi: np.ndarray,
     anchor_of: np.ndarray,
     chain_of: np.ndarray,
+    point_of: np.ndarray,
     boosts: np.ndarray,
     log_z: np.ndarray,
 ) -> np.ndarray:
-    """What each pair of chains reveals of its noise, as changes (M, pairs) in log weights.
+    """What each pair of chains reveals of its noise, as changes (points, pairs) in log weights.
 
     Chains 2 i and 2 i + 1 share an anchor. Giving one more weight, and the other less, changes
     any estimate by as much as their noise does. That includes the anchors' normalisers.
-    Each point stands for ``boosts`` (M,) of the pool's.
+    Each draw stands for ``boosts`` (M,) of the pool's.
     """
     lengths = np.bincount(chain_of)
     signs = (1 - 2 * (chain_of % 2)) * np.sqrt(lengths[chain_of ^ 1] / lengths[chain_of])
-    contrasts = sparse.csr_array((signs, (np.arange(len(signs)), chain_of // 2)))
+    contrasts = sparse.csr_array((signs * boosts, (point_of, chain_of // 2)))
+    masses, entries = np.bincount(point_of, boosts), contrasts.tocoo()
     shares = softmax(log_phi + (np.log(np.bincount(anchor_of, boosts)) - log_z)[:, None], 0)[0]
-    boosted = shares * boosts
-    return shares.T @ _solve(boosted @ shares.T, boosted @ contrasts) + contrasts
+    changes = shares.T @ _solve((shares * masses) @ shares.T, shares @ contrasts)
+    changes[entries.coords] += entries.data / masses[entries.row]
+    return changes

@@ -11,6 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.distinct import distinct_rows
 from pymc_iscl.energy import Energy, Split
 from pymc_iscl.energy.trace import batched
 from pymc_iscl.graphs import CHUNK_ELEMENTS, ArrayFunction, chunks
@@ -109,14 +110,6 @@ class GeneralPath:
         return log_z, (repeats * self.energy(values, params)).sum() - (counts * log_z).sum()
 
 
-def _distinct(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of equal rows, and the set of each row, by a random projection."""
-    weights = np.random.default_rng(0).random(matrix.shape[1])
-    keys = np.concatenate([(matrix[rows] * weights).sum(1) for rows in chunks(*matrix.shape)])
-    _, leaders, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return leaders, inverse
-
-
 class TunedPath(GeneralPath):
     """Reduces the pool and the data to the statistics of an exponential family."""
 
@@ -164,9 +157,8 @@ class TunedPath(GeneralPath):
         statistics[unused], log_weights[unused] = 0.0, -np.inf
         merge = []
         if self._merges:
-            # On a bounded scale, or the farthest point alone would decide what is equal.
-            sketch = np.arcsinh(statistics[:: max(1, len(statistics) // 4096) | 1])
-            leaders, column_of = _distinct(sketch.T)
+            sketch = statistics[:: max(1, len(statistics) // 4096) | 1]
+            leaders, column_of = distinct_rows(sketch.T)
             columns = range(self.split.size)
             twins = [k for k in columns if leaders[column_of[k]] != k]
             if not all(np.array_equal(*statistics.T[[k, leaders[column_of[k]]]]) for k in twins):
@@ -186,8 +178,8 @@ class TunedPath(GeneralPath):
     def _merge_points(
         statistics: np.ndarray, log_weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        leaders, group = _distinct(statistics)
-        if len(leaders) > len(group) / 2 or not np.allclose(statistics[leaders][group], statistics):
+        leaders, group = distinct_rows(statistics)
+        if len(leaders) > len(group) / 2:
             return statistics, log_weights
         merged = np.full(len(leaders), -np.inf)
         np.logaddexp.at(merged, group, log_weights)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_iscl.partition.records import Params, Recorder
+from pymc_iscl.energy.trace import Params
+from pymc_iscl.partition.records import Recorder
 from pymc_iscl.simulation.base import Extreme, State
 from pymc_iscl.simulation.driver import Driver
 

@@ -1,19 +1,17 @@
 """What a pool keeps of a chain's records: the events, or their statistics if those are smaller."""
 
-from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
 from pymc_iscl.energy import Energy, find_split
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.grid import Grid
 from pymc_iscl.partition.mbar import softmax
 from pymc_iscl.partition.paths import GeneralPath, Tables, TunedPath
 
 _SUMMARIES = 8
-
-type Params = Sequence[np.ndarray]
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:

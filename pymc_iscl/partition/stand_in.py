@@ -6,8 +6,9 @@ weights stay positive, so log Zhat stays convex in an exponential family's natur
 
 import numpy as np
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.graphs import chunks
-from pymc_iscl.partition.records import Params, Recorder
+from pymc_iscl.partition.records import Recorder
 
 _POINTS_PER_CONSTRAINT = 8
 _MAX_STEPS = 30

@@ -7,10 +7,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.partition.chain_pool import ChainPool
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.mbar import softmax
-from pymc_iscl.partition.records import Params, StatisticsRecorder
+from pymc_iscl.partition.records import StatisticsRecorder
 
 _MAX_ROWS, _PROBE_POINTS, _PROBE_VALUES, _MAX_PAIRS = 128, 2048, 64, 1024
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from pymc_iscl.distinct import as_table, distinct_rows
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.graphs import chunks
 from pymc_iscl.partition import mbar
-from pymc_iscl.partition.records import Params, Recorder
+from pymc_iscl.partition.records import Recorder
 from pymc_iscl.simulation.base import State
 from pymc_iscl.simulation.bridge import LogZ
 
@@ -64,12 +66,12 @@ class Stratum:
         return self.recorder.log_phi(points, [p[self._leaders] for p in self.anchors])
 
     def weigh(self) -> None:
-        table = np.hstack([p.reshape(len(p), -1) for p in self.anchors])
-        _, self._leaders, self._anchor_of = np.unique(
-            table, axis=0, return_index=True, return_inverse=True
-        )
+        self._leaders, self._anchor_of = distinct_rows(as_table(self.anchors))
+        firsts, point_of = distinct_rows(self.points)
         self.mixture = mbar.join(
-            lambda block: self._log_phi(self.points[block]), self._anchor_of[self.chain_of // 2]
+            lambda block: self._log_phi(self.points[firsts[block]]),
+            self._anchor_of[self.chain_of // 2],
+            point_of,
         )
         self.log_weights = self.mixture.log_weights
         if self.tied:
@@ -108,22 +110,24 @@ class Stratum:
         # Short chains stay whole: a piece of one would not show its autocorrelation.
         shares = np.minimum(1, np.maximum(share, 32 / lengths.reshape(-1, 2).max(1)))
         used = np.flatnonzero(place < (np.repeat(shares, 2) * lengths)[self.chain_of])
-        points, chain_of = self.points[used], self.chain_of[used]
+        (firsts, point_of), chain_of = distinct_rows(self.points[used]), self.chain_of[used]
+        points = self.points[used[firsts]]
         boosts = 1 / shares[chain_of // 2]
         changes = mbar.perturbations(
             self._log_phi(points),
             self._anchor_of[chain_of // 2],
             chain_of,
+            point_of,
             boosts,
             self.mixture.log_z,
         )
-        log_weights = self.log_weights[used] + np.log(boosts)
+        log_weights = self.log_weights[used[firsts]] + np.log(np.bincount(point_of, boosts))
 
         def respond(params: Params) -> np.ndarray:
             weights, log_z = mbar.softmax(self.recorder.log_phi(points, params) + log_weights, 1)
             return np.c_[log_z, weights @ changes]
 
-        blocks = chunks(len(params[0]), len(used))
+        blocks = chunks(len(params[0]), len(points))
         table = np.vstack([respond([p[block] for p in params]) for block in blocks])
         errors = table[:, 1:] - (respond(self.tied[0])[:, 1:] if self.tied else 0)
         return table[:, 0], (errors * np.sqrt(shares)).T

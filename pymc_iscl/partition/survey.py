@@ -11,8 +11,8 @@ import numpy as np
 import pytensor
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.partition.chain_pool import ChainPool
-from pymc_iscl.partition.records import Params
 from pymc_iscl.simulation.base import State
 from pymc_iscl.simulation.bridge import bridge
 from pymc_iscl.simulation.family import Family

@@ -5,6 +5,7 @@ from math import ceil
 
 import numpy as np
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import PrecisionError
 from pymc_iscl.simulation.base import Simulator, State
 from pymc_iscl.simulation.mixing import correlation_time, is_drifting
@@ -19,7 +20,6 @@ _SLOW = 300
 _STUCK = 20_000.0
 _SLICE_SECONDS, _SLICE_ELEMENTS = 20.0, 2**23
 
-type Params = Sequence[np.ndarray]
 # Maps records (C, n, ...) and the chains' parameters to the few numbers (C, n, D) that matter.
 type Summarise = Callable[[np.ndarray, Params], np.ndarray]
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp
 
 from pymc_iscl.simulation.family import Changes
 
@@ -21,7 +20,7 @@ def maximise_pseudo_likelihood(
 
     def assess(eta: np.ndarray) -> tuple[float, np.ndarray]:
         logits = (differences @ eta).reshape(n_sites, n_values) + changes.offsets
-        totals = np.logaddexp(0, logsumexp(logits, axis=1))
+        totals = np.logaddexp.reduce(logits, axis=1, initial=0.0)
         loss = changes.weights @ totals + (eta - origin) @ ridge @ (eta - origin) / 2
         return loss, np.exp(logits - totals[:, None]).ravel()
 

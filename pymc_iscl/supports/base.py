@@ -78,6 +78,13 @@ class FiniteSupport(Support):
         """Every event, ``(n_states, *shape)``."""
 
 
+def check_support(support: Any) -> None:
+    if not isinstance(support, Support):
+        raise TypeError(
+            f"support must be a sample space, such as iscl.supports.Real(); got {support!r}."
+        )
+
+
 def refuse_symbolic(*bounds: Any) -> None:
     for bound in bounds:
         if isinstance(bound, list | tuple):

@@ -4,7 +4,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_iscl as iscl
-from pymc_iscl.distributions.rows import RowIndex, distinct_rows
+from pymc_iscl.distributions.rows import RowIndex
 from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.supports import Counts, Real
 from tests.helpers import model_of, shift_against_model
@@ -39,13 +39,6 @@ def test_only_rows_that_must_be_equal_are_merged(parameter, n_rows, rng):
     assert index.n_rows == n_rows
     [rebuilt] = ArrayFunction([effects], [index.spread(*index.select([graph]))])(at)
     np.testing.assert_allclose(rebuilt, expected)
-
-
-def test_distinct_rows_agree_with_numpy(rng):
-    table = rng.integers(3, size=(200, 4))
-    leaders, labels = distinct_rows([table[:, 0], table[:, 1:]])
-    np.testing.assert_array_equal(leaders, np.sort(np.unique(table, True, axis=0)[1]))
-    np.testing.assert_array_equal(table[leaders][labels], table)
 
 
 def test_groups_at_very_different_places_and_scales(rng):

@@ -130,15 +130,13 @@ def test_the_coding_of_spins_only_rescales_the_coupling(method):
     )
 
 
-def test_an_estimate_at_infinity_is_not_converged():
+def test_an_estimate_at_infinity_names_its_column():
     with pm.Model() as model:
         h = pm.Normal("h", shape=6)
         iscl.Ising("y", h, pm.Normal("J"), edges=EDGES, observed=SPINS * [1, 0, 1, 1, 1, 1])
     for method in ("pseudo-likelihood", "moments", "contrastive-divergence"):
-        estimate = iscl.fit(method, model=model, **QUIET)
-        assert (
-            not estimate.converged and "h[1]" in estimate.message and "h[3]" not in estimate.message
-        )
+        with pytest.raises(iscl.errors.NotIdentifiedError, match="column 1 is at its least"):
+            iscl.fit(method, model=model, **QUIET)
 
 
 @pytest.mark.parametrize("blocks", [[[0, 0]], [[6]], [[]], [[0.5]], [0, 1]])

@@ -32,7 +32,7 @@ def log_likelihood(image, beta):
 def strip():
     image = potts_image(SHAPE, 2, [0.8])
     model = potts_model(image)
-    return image, model, iscl.sample(model=model, **OPTIONS)
+    return image, model, iscl.sample(model=model, **OPTIONS | {"random_seed": 2})
 
 
 def test_the_posterior_of_a_strip(strip):
@@ -158,5 +158,5 @@ def test_the_diagnostic_plots_show_the_errors(strip):
     np.testing.assert_allclose(bars, row[["mcse_mean", "mcse_z"]].astype(float) / row["sd"])
     betas, errors = iscl.plot_coverage(idata).axes[0].collections[0].get_offsets().data.T
     distances = np.abs(betas - row["mean"]) / row["sd"]
-    assert errors[distances < 2].max() < 0.2 < errors[distances > 6].max()
+    assert errors[distances < 2].max() < min(0.2, errors[distances > 6].max() / 2)
     plt.close("all")

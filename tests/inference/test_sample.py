@@ -98,7 +98,8 @@ def test_five_observations():
 
 def test_convergence_checks_run_under_nutpie_and_var_names_are_kept(caplog):
     model = NORMAL.model(DATA)
-    idata = iscl.sample(100, tune=30, chains=4, model=model, var_names=["mu"], **QUIET)
+    crawling = {"target_accept": 0.999, "nuts": {"max_treedepth": 1}}
+    idata = iscl.sample(100, chains=4, model=model, var_names=["mu"], **crawling, **QUIET)
     assert "rhat" in caplog.text or "effective sample size" in caplog.text
     assert list(idata["posterior"].data_vars) == ["mu"]
 
@@ -264,7 +265,7 @@ def test_hopeless_precision_is_refused_before_sampling(rng):
     model = model_of(
         priors, log_phi, Real(12), rng.normal(size=(200_000, 12)), signature="(d)->(d)"
     )
-    with pytest.raises(PrecisionError, match="budget") as caught:
+    with pytest.raises(PrecisionError, match="CPU hours") as caught:
         iscl.sample(model=model, tolerance=0.005, **QUIET)
     assert caught.value.idata is None
 

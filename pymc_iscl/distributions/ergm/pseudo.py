@@ -1,9 +1,9 @@
 """The pseudo-likelihood of a network, which is the likelihood where ties are independent."""
 
 import numpy as np
-import pandas as pd
 from scipy import optimize, sparse, special
 
+from pymc_iscl.distinct import tally
 from pymc_iscl.distributions.ergm.formula import Formula
 from pymc_iscl.distributions.ergm.nodes import Nodes
 
@@ -13,12 +13,9 @@ MAX_DYADS = 1_000_000
 MAX_KINDS = 50_000
 
 
-def distinct_rows(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows, and the sum of the weights of each."""
-    codes = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(rows + 0.0), index=False))[0]
-    distinct = np.empty((codes.max() + 1, rows.shape[1]))
-    distinct[codes] = rows
-    return distinct, np.bincount(codes, weights)
+def _merged(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    leaders, totals = tally(rows, weights)
+    return rows[leaders], totals
 
 
 def _weighted_dyads(nodes: Nodes, ties: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,10 +51,10 @@ def toggles(
         dyads, counts = _weighted_dyads(formula.nodes, ties, limit)
         signs = 1 - 2 * formula.nodes.adjacency(ties)[dyads[:, 0], dyads[:, 1]]
         changes = formula.changes(ties, dyads, columns) * signs[:, None]
-        changes, counts = distinct_rows(changes, counts)
+        changes, counts = _merged(changes, counts)
         rows.append(changes)
         weights.append(counts)
-    return distinct_rows(np.concatenate(rows), np.concatenate(weights))
+    return _merged(np.concatenate(rows), np.concatenate(weights))
 
 
 def fit_independent(formula: Formula, networks: list[np.ndarray]) -> np.ndarray:
@@ -100,7 +97,7 @@ def independent_pairs(formula: Formula) -> tuple[np.ndarray, np.ndarray] | None:
         pairs = np.column_stack([senders[first], second])
         ways = (pairs, pairs[:, ::-1])[: 1 + nodes.directed]
         new = np.hstack([formula.changes(pairs[:0], dyads) for dyads in ways])
-        rows, counts = distinct_rows(np.vstack([rows, new]), np.r_[counts, np.ones(len(new))])
+        rows, counts = _merged(np.vstack([rows, new]), np.r_[counts, np.ones(len(new))])
         if len(rows) > MAX_KINDS:
             return None
     states = [np.zeros((len(rows), size)), *np.hsplit(rows, 1 + nodes.directed)]

@@ -11,17 +11,15 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.fields.arguments import (
+from pymc_iscl.distributions.fields.graphs import as_edges
+from pymc_iscl.distributions.fields.ising_family import IsingFamily
+from pymc_iscl.distributions.fields.observed import read_values, refuse_values, with_gaps
+from pymc_iscl.distributions.parameters import (
     as_float_tensor,
     current_shape,
     known_shape,
-    read_values,
-    refuse_values,
     side_by_side,
-    with_gaps,
 )
-from pymc_iscl.distributions.fields.graphs import as_edges
-from pymc_iscl.distributions.fields.ising_family import IsingFamily
 from pymc_iscl.graphs import evaluate
 from pymc_iscl.simulation.colouring import Graph
 
@@ -48,14 +46,10 @@ def _count_items(h: TensorVariable, j: TensorVariable) -> int:
     n_fields, n_pairs = h.type.shape[-1], j.type.shape[-1]
     if n_fields == n_pairs == 1:
         raise ValueError("Ising needs the number of items: pass observed, shape, dims or edges.")
+    if n_fields > 1:
+        return n_fields
     is_square = current_shape(j)[-2:] == (n_pairs, n_pairs)
-    return (
-        n_fields
-        if n_fields > 1
-        else n_pairs
-        if is_square
-        else round(0.5 + (0.25 + 2 * n_pairs) ** 0.5)
-    )
+    return n_pairs if is_square else round(0.5 + (0.25 + 2 * n_pairs) ** 0.5)
 
 
 def _refuse_asymmetry(matrix: TensorVariable) -> None:

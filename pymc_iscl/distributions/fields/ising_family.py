@@ -10,6 +10,7 @@ from numba import njit
 from pytensor.tensor import TensorVariable
 from scipy import sparse
 
+from pymc_iscl.distinct import tally
 from pymc_iscl.distributions.fields.closed_forms import as_ring, mean_field_log_z, ring_log_z
 from pymc_iscl.distributions.fields.enumeration import QuadraticLogZ
 from pymc_iscl.distributions.fields.family import FieldFamily
@@ -113,10 +114,8 @@ class IsingFamily(FieldFamily):
         return np.r_[h, np.zeros(self.n_couplings)], float(log_z)
 
     def changes(self, events: Sequence[Any]) -> Changes:
-        # As one blob each, rows sort far faster than entry by entry.
         colours = np.array(self.start(events))
-        blobs = colours.view(f"V{colours.shape[1]}").ravel()
-        _, first, weights = np.unique(blobs, return_index=True, return_counts=True)
+        first, weights = tally(colours)
         graph, x = self.graph, self.labels[colours[first]].astype(float)
         jumps, ends = self.labels.sum() - 2 * x, graph.edges.ravel()
         sites = np.r_[np.arange(graph.n_sites), ends]
@@ -126,7 +125,7 @@ class IsingFamily(FieldFamily):
         places = rows.ravel(), np.tile(columns, len(x))
         differences = sparse.csr_array((entries.ravel(), places), (x.size, len(self.names)))
         differences.eliminate_zeros()
-        return Changes(differences, np.zeros((x.size, 1)), weights.repeat(graph.n_sites) * 1.0)
+        return Changes(differences, np.zeros((x.size, 1)), weights.repeat(graph.n_sites))
 
     @cached_property
     def _ring(self) -> tuple[np.ndarray, np.ndarray] | None:

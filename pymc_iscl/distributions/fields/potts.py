@@ -9,16 +9,14 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.fields.arguments import (
+from pymc_iscl.distributions.fields.graphs import as_edges, lattice_edges
+from pymc_iscl.distributions.fields.observed import read_values, refuse_values, with_gaps
+from pymc_iscl.distributions.fields.potts_family import PottsFamily
+from pymc_iscl.distributions.parameters import (
     as_float_tensor,
     known_shape,
-    read_values,
-    refuse_values,
     side_by_side,
-    with_gaps,
 )
-from pymc_iscl.distributions.fields.graphs import as_edges, lattice_edges
-from pymc_iscl.distributions.fields.potts_family import PottsFamily
 from pymc_iscl.simulation.colouring import MAX_COLOURS
 from pymc_iscl.supports.base import whole_number
 
