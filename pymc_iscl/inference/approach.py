@@ -16,10 +16,16 @@ _MAX_ROUNDS, _MAX_REFUSALS = 60, 10
 _START_TRIES = 8
 # In nats per observation: the first step's limit, and the gains that are near and far.
 _FIRST_REACH, _NEAR, _FAR = 30.0, 1.5, 15.0
+# Runs from the data: their sweeps, and the nominal seconds that one may take.
+_RUN_LENGTHS, _STEPS_PER_LENGTH, _RUN_SECONDS = (1, 3, 9, 27, 81, 243), 6, 5.0
 
 
 def _survey(
-    objective: Objective, point: np.ndarray, attempts: int, rng: np.random.Generator
+    objective: Objective,
+    point: np.ndarray,
+    attempts: int,
+    rng: np.random.Generator,
+    sweeps: int | None = None,
 ) -> bool:
     """Expand every simulated term about a point. False if some chains run away there."""
     for normaliser, targets in objective.simulated_at(point[None]):
@@ -28,7 +34,11 @@ def _survey(
             targets.energy.evaluate(normaliser.recorder.centres[None], params)
         ).all():
             return False
-        if (expansion := survey.run(params, objective.free.sum(), attempts, rng)) is None:
+        if sweeps is None:
+            expansion = survey.run(params, objective.free.sum(), attempts, rng)
+        else:
+            expansion = survey.run_briefly(params, sweeps, rng)
+        if expansion is None:
             return False
         survey.adopt(expansion)
     return True
@@ -101,64 +111,110 @@ def _degenerate(objective: Objective, point: np.ndarray) -> DegenerateError:
     )
 
 
+class _Climber:
+    """A point, with every term's survey expanded about it."""
+
+    def __init__(self, objective: Objective, point: np.ndarray, rng: np.random.Generator) -> None:
+        self.objective, self.point, self.rng = objective, point, rng
+        self.surveys = [normaliser.survey for normaliser in objective.simulated]
+
+    @property
+    def place(self) -> tuple[np.ndarray, list[Expansion]]:
+        return self.point, [survey.expansion for survey in self.surveys]
+
+    def return_to(self, place: tuple[np.ndarray, list[Expansion]]) -> None:
+        self.point, expansions = place
+        for survey, expansion in zip(self.surveys, expansions, strict=True):
+            survey.adopt(expansion)
+
+    def gain(self, new: np.ndarray, reach: float | None) -> float:
+        _limit(self.objective, reach)
+        rise = self.objective(new)[0] - self.objective(self.point)[0]
+        return rise / sum(survey.n_observations for survey in self.surveys)
+
+    def newton(self, reach: float) -> tuple[Optimum, float]:
+        _limit(self.objective, reach)
+        optimum = find_mode(self.objective, self.rng, self.point)
+        with suppress(ISCLError):
+            replan(self.objective, np.array([optimum.point, self.point]), self.rng)
+        return optimum, self.gain(optimum.point, reach)
+
+    def step(self, new: np.ndarray, attempts: int, sweeps: int | None = None) -> bool:
+        """Survey a new point, and move there if it is better."""
+        before, hoped = self.place, self.gain(new, None)
+        is_finite = _survey(self.objective, new, attempts, self.rng, sweeps)
+        # The slopes at the two ends bound the true gain, so their mean estimates it.
+        if is_finite and hoped + self.gain(new, None) > -_NEAR:
+            self.point = new
+            return True
+        self.return_to(before)
+        return False
+
+    def climb(self) -> Optimum | None:
+        """Step on chains in equilibrium. None if the data stay out of reach."""
+        reach, refusals, least, nearest = _FIRST_REACH, 0, _FAR, None
+        for _ in range(_MAX_ROUNDS):
+            optimum, predicted = self.newton(reach)
+            if predicted < min(least, reach / 4):
+                least, nearest = predicted, self.place
+            is_settled = all(survey.expansion.is_settled for survey in self.surveys)
+            if predicted < min(_NEAR, reach / 8) and is_settled:
+                return optimum
+            used = min(reach, self.gain(optimum.point, None))
+            if self.step(optimum.point, 1 if predicted > _FAR else 2):
+                reach = max(reach, used * (2 if refusals else 8))
+                continue
+            reach, refusals = used / 4, refusals + 1
+            if reach < 0.2 or refusals == _MAX_REFUSALS:
+                break
+        # Next to a phase transition the steps stall, yet the data may be well within reach.
+        if not self.newton(1e3)[1] < _FAR:
+            if nearest is None:
+                return None
+            self.return_to(nearest)
+        elif reach > 1:
+            return self.newton(_FIRST_REACH)[0]
+        return Optimum(self.point, self.newton(4.0)[0].root, False)
+
+    def keep_to_data(self, start: np.ndarray) -> bool:
+        """Step on ever longer runs from the data, as contrastive divergence does.
+
+        The way from a start to the mode may cross a phase transition, which stops `climb`. These
+        runs never leave the data's own phase. False if chains run away from where they end.
+        """
+        self.point = start
+        for sweeps in _RUN_LENGTHS:
+            if sum(survey.cost(sweeps) for survey in self.surveys) > _RUN_SECONDS:
+                break
+            if not _survey(self.objective, self.point, 1, self.rng, sweeps):
+                return False
+            reach = _FIRST_REACH
+            for _ in range(_STEPS_PER_LENGTH):
+                optimum, predicted = self.newton(reach)
+                if not self.step(optimum.point, 1, sweeps):
+                    reach = min(reach, predicted) / 2
+                elif predicted < min(_NEAR, reach / 8) / 10:
+                    break
+        return _survey(self.objective, self.point, 3, self.rng)
+
+
 def approach(
     objective: Objective, initial: np.ndarray, start: np.ndarray | None, rng: np.random.Generator
 ) -> Optimum:
     """A point from which importance sampling reaches the mode, with a rough curvature."""
-    surveys = [normaliser.survey for normaliser in objective.simulated]
-    n_observations = sum(survey.n_observations for survey in surveys)
     guesses = _guesses(objective, initial, rng)
     starts = guesses or [*_z_free_starts(objective, rng), initial]
-    point = _first_point(objective, starts if start is None else [start, *starts], rng)
-    reach, refusals = _FIRST_REACH, 0
-
-    def gain(new: np.ndarray, reach: float | None) -> float:
-        _limit(objective, reach)
-        return (objective(new)[0] - objective(point)[0]) / n_observations
-
-    def newton(reach: float) -> tuple[Optimum, float]:
-        _limit(objective, reach)
-        optimum = find_mode(objective, rng, point)
-        with suppress(ISCLError):
-            replan(objective, np.array([optimum.point, point]), rng)
-        return optimum, gain(optimum.point, reach)
-
-    def return_to(expansions: list[Expansion]) -> None:
-        for survey, expansion in zip(surveys, expansions, strict=True):
-            survey.adopt(expansion)
-
-    def step(new: np.ndarray, attempts: int) -> bool:
-        """Survey a new point, and move there if it is better."""
-        nonlocal point
-        before, hoped = [survey.expansion for survey in surveys], gain(new, None)
-        # The slopes at the two ends bound the true gain, so their mean estimates it.
-        if _survey(objective, new, attempts, rng) and hoped + gain(new, None) > -_NEAR:
-            point = new
-            return True
-        return_to(before)
-        return False
-
-    if guesses and point is guesses[0]:
+    first = _first_point(objective, starts if start is None else [start, *starts], rng)
+    climber = _Climber(objective, first, rng)
+    if guesses and first is guesses[0]:
         # The pseudo-likelihood estimate may lie in another phase, so it has to earn its place.
-        step(guesses[1], 1)
-    nearest = np.inf, point, [survey.expansion for survey in surveys]
-    for _ in range(_MAX_ROUNDS):
-        optimum, predicted = newton(reach)
-        if predicted < min(nearest[0], _FAR, reach / 4):
-            nearest = predicted, point, [survey.expansion for survey in surveys]
-        if predicted < min(_NEAR, reach / 8) and all(s.expansion.is_settled for s in surveys):
-            return optimum
-        used = min(reach, gain(optimum.point, None))
-        if step(optimum.point, 1 if predicted > _FAR else 2):
-            reach = max(reach, used * (2 if refusals else 8))
-            continue
-        reach, refusals = used / 4, refusals + 1
-        if reach < 0.2 or refusals == _MAX_REFUSALS:
-            break
-    # Next to a phase transition the steps stall, yet the data may be well within reach.
-    if not newton(1e3)[1] < _FAR:
-        if nearest[0] == np.inf:
-            raise _degenerate(objective, point)
-        point, reach = nearest[1], 0.0
-        return_to(nearest[2])
-    return newton(_FIRST_REACH)[0] if reach > 1 else Optimum(point, newton(4.0)[0].root, False)
+        climber.step(guesses[1], 1)
+    optimum, stalled = climber.climb(), climber.place
+    if guesses and not (optimum and optimum.converged):
+        again = climber.keep_to_data(guesses[1]) and climber.climb()
+        if again and (again.converged or optimum is None):
+            return again
+        climber.return_to(stalled)
+    if optimum is None:
+        raise _degenerate(objective, climber.point)
+    return optimum

@@ -39,13 +39,16 @@ def _corrected_sample(objective: Objective, optimum: Optimum, rng: np.random.Gen
         points = optimum.point + steps @ optimum.root.T
         log_weights = np.array([objective(point)[0] for point in points])
         log_weights += (_FREEDOM + n_free) / 2 * np.log1p((scores**2).sum(1) / _FREEDOM)
-        weights = softmax(np.nan_to_num(log_weights, nan=-1e300, neginf=-1e300))
+        log_weights = np.nan_to_num(log_weights, nan=-1e300, neginf=-1e300)
+        weights = softmax(log_weights)
+        clipped = softmax(np.minimum(log_weights, np.sort(log_weights)[-4 * n_free - 4]))
         if 1 / (weights @ weights) > _DRAWS * 0.6 * 0.93**n_free:
             break
-        clipped = np.minimum(weights, np.sort(weights)[-4 * n_free - 4]) + 1e-300
         mean = np.average(steps, axis=0, weights=clipped)
         scatter = np.atleast_2d(np.cov(steps.T, aweights=clipped, bias=True))
         root = np.linalg.cholesky(1.2 * scatter + 0.01 * root @ root.T)
+    if 1 / (weights @ weights) < n_free + 1:
+        weights = clipped  # So few points would have no spread.
     kept = np.flatnonzero(weights > 1e-3 / _DRAWS)
     points, weights = np.vstack([optimum.point, points[kept]]), np.r_[0, weights[kept]]
     return Sample.of_points(points, weights / weights.sum())

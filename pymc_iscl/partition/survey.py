@@ -107,6 +107,27 @@ class Survey:
             log_z[row] = bridge(driver.simulator, at, events, 0.2, 5, rng).value
         return Expansion(params, drawn, log_z, of_row, driver.time, is_settled)
 
+    def cost(self, sweeps: int) -> float:
+        """The nominal seconds of `run_briefly`."""
+        return self._brief_chains * self.n_rows * sweeps * self.pool.simulator.seconds_per_sweep
+
+    @property
+    def _brief_chains(self) -> int:
+        return max(4, ceil(max(64, 4 * self._mean.size) / self.n_rows))
+
+    def run_briefly(
+        self, params: Params, sweeps: int, rng: np.random.Generator
+    ) -> Expansion | None:
+        """Where many chains are, some sweeps from the observations; None if any runs away."""
+        driver, each = self.pool.driver, self._brief_chains
+        events = [e for row in range(self.n_rows) for e in self.pool.starts(row, each)]
+        repeated = [np.repeat(p, each, axis=0) for p in params]
+        records = driver.run(driver.simulator.start(events), repeated, 1, sweeps, rng)[1]
+        drawn = records.reshape(self.n_rows, each, *records.shape[2:])
+        if not np.isfinite(drawn).all():
+            return None
+        return Expansion(params, drawn, self.expansion.log_z, {}, driver.time)
+
     def adopt(self, expansion: Expansion) -> None:
         self.expansion, self.pool.driver.time = expansion, expansion.time
         self.pool.main.states = dict(expansion.states)
