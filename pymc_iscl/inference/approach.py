@@ -180,7 +180,7 @@ class _Climber:
         """Step on ever longer runs from the data, as contrastive divergence does.
 
         The way from a start to the mode may cross a phase transition, which stops `climb`. These
-        runs never leave the data's own phase. False if chains run away from where they end.
+        runs never leave the data's own phase. False if they too cannot stay near the data.
         """
         self.point = start
         for sweeps in _RUN_LENGTHS:
@@ -195,6 +195,8 @@ class _Climber:
                     reach = min(reach, predicted) / 2
                 elif predicted < min(_NEAR, reach / 8) / 10:
                     break
+            if predicted > _FAR:
+                return False
         return _survey(self.objective, self.point, 3, self.rng)
 
 

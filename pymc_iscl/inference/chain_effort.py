@@ -21,6 +21,8 @@ _REFERENCE_SIZE = 2**15
 _CALIBRATION_WORK = 2**30
 _FRESH_PAIRS = 12
 _ROUGH = 0.05
+# After a shift of this many sds a sample is no guide to the precision that is needed.
+ASTRAY = 0.5
 # About this many correlation times go into one search for other phases.
 _SCOUTING = 200
 # Simulation that takes less than this many nominal seconds is always worth doing.
@@ -137,6 +139,17 @@ def chain_forecast(normaliser: SimulatedNormaliser, shift: float, tolerance: flo
     )
 
 
+def _is_stale(
+    normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
+) -> bool:
+    """Whether new chains have moved the posterior from its sample, as another phase does."""
+    if sample.spreads is False:
+        return False
+    now = normaliser.recorder.log_z(*normaliser.pool.merged(), flat_params(targets))
+    changes = (now.reshape(targets.shape) - normaliser.log_z(targets)) * sensitivity
+    return bool(sample.shift(changes.sum(-1)).max() > ASTRAY)
+
+
 def refine_chains(
     normaliser: SimulatedNormaliser,
     targets: Targets,
@@ -147,14 +160,17 @@ def refine_chains(
     rng: np.random.Generator,
 ) -> TermError:
     """Simulate until the error is near the goal. Raises early if ``tolerance`` is out of reach."""
-    pool, expected = normaliser.pool, np.inf
+    pool, expected, can_sharpen = normaliser.pool, np.inf, True
     with _named(normaliser):
         restock(normaliser.term, pool, targets, rng)
     for step in range(_MAX_STEPS):
         error, from_bridges = pool_error(normaliser, targets, sensitivity, sample)
-        if from_bridges > goal / 2 and pool.bridge_se > 1e-4:
+        is_surprise = error.total.max() > 2 * expected
+        if is_surprise and _is_stale(normaliser, targets, sensitivity, sample):
+            break
+        if from_bridges > 0.8 * goal and can_sharpen:
             with _named(normaliser):
-                pool.sharpen_ties(min(10, 3 * from_bridges / goal), rng)
+                can_sharpen = pool.sharpen_ties(min(4, 1.8 * from_bridges / goal), rng)
             continue
         shift, limit = error.total.max(), _limit(normaliser)
         if tolerance and pool.effort * (shift / tolerance) ** 2 > limit * (4 if step < 2 else 1):
@@ -174,10 +190,10 @@ def refine_chains(
         # A rough forecast is met in steps, each of which improves it.
         wanted /= _MAX_GROWTH ** (ceil(np.log(wanted / pool.effort) / np.log(_MAX_GROWTH)) - 1)
         # An error that simulation did not lower is the mark of a phase that chains seldom cross.
-        scout, effort = shift > 2 * expected, max(wanted, 1.5 * pool.effort) - pool.effort
-        effort = min(effort, 2 * pool.effort) if scout else effort
+        effort = max(wanted, 1.5 * pool.effort) - pool.effort
+        effort = min(effort, 2 * pool.effort) if is_surprise else effort
         expected = shift * np.sqrt(pool.effort / (pool.effort + effort))
-        add_chains(normaliser, targets, sample, effort, rng, scout)
+        add_chains(normaliser, targets, sample, effort, rng, scout=is_surprise)
     condense(normaliser, targets, sensitivity, sample, goal / 4, rng)
     return chain_error(normaliser, targets, sensitivity, sample)
 

@@ -135,6 +135,7 @@ def as_group(
         objective.normalisers, check.errors, check.missed, strict=True
     ):
         grid, plan = normaliser.grid, normaliser.plan
+        phases = len(normaliser.pool.strata) if isinstance(normaliser, SimulatedNormaliser) else 1
         event_dims = [f"event_{axis}" for axis in range(grid.points.ndim - 2)]
         groups[f"pools/{normaliser.name}"] = xr.Dataset(
             {
@@ -146,6 +147,7 @@ def as_group(
                 "route": plan.route,
                 "path": normaliser.path.name,
                 "size": grid.size,
+                "phases": phases,
                 "error": max(worst([error]), missed),
             },
         )

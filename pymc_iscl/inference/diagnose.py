@@ -122,7 +122,7 @@ def diagnose(
         idata["iscl"].attrs["tolerance"] if "iscl" in getattr(idata, "children", ()) else np.nan
     )
     tolerance = tolerance or (DEFAULT_TOLERANCE if np.isnan(recorded) else float(recorded))
-    problems, pools = [], []
+    problems, pools, has_wall = [], [], False
     try:
         group, remedy = _measure(idata, model, random_seed, tolerance)
     except NotPreparedError:
@@ -134,6 +134,9 @@ def diagnose(
         z_error = float(group.attrs["worst_error"])
         for name, pool in (group["pools"].children if "pools" in group.children else {}).items():
             pools.append("{}: {route} of {size:,} points, {path} path".format(name, **pool.attrs))
+            if pool.attrs["phases"] > 1:
+                has_wall = True
+                pools[-1] += "; another phase bounds the posterior, so divergences are expected"
         if not z_error <= tolerance:
             problems.append(f"The error of Zhat is too large. {remedy}")
 
@@ -150,7 +153,8 @@ def diagnose(
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
     if r_hat > _MAX_R_HAT:
         problems.append("The chains disagree. Run them for longer, or reparameterise the model.")
-    if divergences > _MAX_DIVERGENT * posterior.sizes["chain"] * posterior.sizes["draw"]:
+    n_draws = posterior.sizes["chain"] * posterior.sizes["draw"]
+    if divergences > _MAX_DIVERGENT * n_draws and not has_wall:
         problems.append(
             "Many transitions diverged. Raise target_accept, or use priors that exclude the "
             "values at which phi cannot be integrated."

@@ -64,6 +64,7 @@ def sample_directly(
     quiet: bool = False,
     nuts: dict[str, Any],
     var_names: Any = None,
+    thin: int = 1,
 ) -> xr.DataTree:
     import nutpie  # Slow to import.
     from nutpie.compiled_pyfunc import from_pyfunc
@@ -92,13 +93,13 @@ def sample_directly(
         make_initial_point_fn=lambda _: first,
     )
     progress = NutpieProgressBarManager(
-        chains=chains, draws=draws, progressbar=False if quiet else progressbar
+        chains=chains, draws=draws * thin, progressbar=False if quiet else progressbar
     )
     began = time.time()
     with progress, threadpool_limits(max(1, cores // chains)):
         idata = nutpie.sample(
             compiled,
-            draws=draws,
+            draws=draws * thin,
             tune=1 if tune == 0 else tune,
             chains=chains,
             cores=cores,
@@ -110,8 +111,9 @@ def sample_directly(
         )
     elapsed, points = time.time() - began, idata["posterior"]["point"].values
     # An interrupt leaves chains of unequal lengths, padded with NaN.
-    complete = np.isfinite(points).all((0, 2))
-    idata = idata.isel(draw=complete, missing_dims="ignore")
-    idata["posterior"] = _posterior(variables, points[:, complete], var_names)
+    kept = np.flatnonzero(np.isfinite(points).all((0, 2)))[::thin]
+    idata = idata.isel(draw=kept, missing_dims="ignore")
+    idata["sample_stats"] = idata["sample_stats"].to_dataset().assign_coords(draw=kept // thin)
+    idata["posterior"] = _posterior(variables, points[:, kept], var_names)
     patch_nutpie_idata(idata, model, sampling_time=elapsed)
     return idata

@@ -1,6 +1,7 @@
 """Run NUTS, and refine until the error of Zhat does not matter."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import xarray as xr
 
 from pymc_iscl.errors import ISCLError
 from pymc_iscl.inference.adapt import PLAN_ANCHORS, Adaptation
+from pymc_iscl.inference.chain_effort import ASTRAY
 from pymc_iscl.inference.check import as_group, check_draws
 from pymc_iscl.inference.cover import spread_chains
+from pymc_iscl.inference.extra_draws import thinning
 from pymc_iscl.inference.mode import replan
 from pymc_iscl.inference.nuts import run_nuts
 from pymc_iscl.inference.objective import Objective
@@ -22,8 +25,6 @@ _log = logging.getLogger("pymc.iscl")
 _MAX_RUNS = 4
 # Chain pools reach less far than lattices, so they may follow a posterior for longer.
 _MAX_RUNS_ON_CHAINS = 8
-# After a shift of this many sds the draws are no guide to the precision that is needed.
-_ASTRAY = 0.5
 
 
 def run_until_accurate(
@@ -40,7 +41,7 @@ def run_until_accurate(
         objective.install(adaptation.points[-1])
         for n in objective.normalisers if not kwargs.get("quiet") else ():
             _log.info(f"{n.name}: {n.plan.route} of {n.grid.size:,} points, {n.path.name} path")
-        idata = run_nuts(objective.model, start, rng, kwargs)
+        idata = run_nuts(objective.model, start, rng, kwargs, partial(thinning, objective))
         posterior = idata["posterior"].to_dataset()
         try:
             with activity("Checking Zhat at the draws", progressbar):
@@ -52,12 +53,12 @@ def run_until_accurate(
                 if run == max_runs or all(n.term.pool for n in objective.normalisers):
                     raise failure
                 replan(objective, check.sample.points[:PLAN_ANCHORS], rng)
-                if objective.simulated and max(check.missed) > _ASTRAY:
+                if objective.simulated and max(check.missed) > ASTRAY:
                     spread_chains(objective, check.sample, rng)
                     continue
                 aim = tolerance if objective.simulated else tolerance / run
                 errors = refine(objective, check.sample, aim, rng)
-                if worst(errors) > tolerance:
+                if worst(errors) > tolerance and not objective.simulated:
                     raise precision_error(objective, errors, [0.0] * len(errors), tolerance)
         except ISCLError as error:
             error.idata = idata

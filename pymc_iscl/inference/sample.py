@@ -11,15 +11,13 @@ from pymc.stats.convergence import log_warnings, run_convergence_checks
 from pymc_iscl.estimators.registry import with_options
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE, adapt
 from pymc_iscl.inference.estimate import Estimate
+from pymc_iscl.inference.extra_draws import with_more_chains
 from pymc_iscl.inference.fit import fit, is_adaptive
 from pymc_iscl.inference.generalised import sample_generalised
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.run import run_until_accurate
 from pymc_iscl.inference.session import activity, check_tolerance, generator, restored_on_failure
-from pymc_iscl.partition.paths import TunedPath
 from pymc_iscl.simulation.running import workers
-
-_FEW_PARAMETERS = 32
 
 
 def _check_start(start: Estimate, model: pm.Model) -> None:
@@ -33,12 +31,6 @@ def _check_start(start: Estimate, model: pm.Model) -> None:
                 f"start has a variable {name} of shape {value.shape}, and the model has none. Pass "
                 "an estimate from this model, or the name of a method."
             )
-
-
-def _sampling_is_cheap(objective: Objective) -> bool:
-    """Whether more chains of NUTS add little to what the pools have cost."""
-    is_small = objective.variables.continuous.all() and objective.free.sum() <= _FEW_PARAMETERS
-    return bool(is_small) and any(isinstance(n.path, TunedPath) for n in objective.simulated)
 
 
 def _sample_exactly(
@@ -55,8 +47,7 @@ def _sample_exactly(
             variables = objective.variables
             given = variables.natural(variables.initial) | start.params if start else None
             adaptation = adapt(objective, tolerance, rng, variables.flat(given) if given else None)
-        if _sampling_is_cheap(objective) and isinstance(kwargs.get("initvals") or {}, dict):
-            kwargs = kwargs | {"chains": kwargs.get("chains") or max(4, kwargs.get("cores") or 1)}
+        kwargs = with_more_chains(objective, kwargs)
         point = given or variables.natural(adaptation.optimum.point)
         return run_until_accurate(objective, adaptation, point, tolerance, rng, kwargs), point
 

@@ -24,6 +24,7 @@ _MAX_PAIRS = 2048
 _MAX_BISECTIONS = 12
 _MAX_PHASES = 4
 _SIDE_ANCHORS = 6
+_BRIDGE_SECONDS = 60
 # An extreme that is this many nats below a known point cannot matter.
 _NEGLIGIBLE = 40.0
 
@@ -180,23 +181,34 @@ class ChainPool:
         )
 
     def _tie(self, stratum: Stratum, centre: Params, rng: np.random.Generator) -> None:
-        """Bridge at an anchor in the thick of the others, where the chains keep to their phase."""
+        """Bridge at an anchor where the chains keep to their phase."""
         params, rivals = centre, [s.centre for s in self.strata if s is not stratum]
         if rivals:
             leads = [advantages(self.recorder, stratum.centre, r, stratum.anchors) for r in rivals]
-            chosen = np.argsort(np.min(leads, axis=0))[len(stratum.rows) * 2 // 3]
+            # The main phase's very steadiest anchor may barely overlap the rest.
+            rank = len(stratum.rows) * 9 // 10 if stratum is self.main else -1
+            chosen = np.argsort(np.min(leads, axis=0))[rank]
             params = [p[[chosen]] for p in stratum.anchors]
         states = [state for group in stratum.states.values() for state in group]
         events, value = self.driver.simulator.events(states[:16]), [p[0] for p in params]
-        stratum.tie(params, bridge(self.driver.simulator, value, events, self.bridge_se, 60, rng))
+        log_z = bridge(self.driver.simulator, value, events, self.bridge_se, _BRIDGE_SECONDS, rng)
+        # A bridge that strays into another phase shows it by a far larger error.
+        if not stratum.tied or log_z.se < 2 * stratum.tied[1].se:
+            stratum.tie(params, log_z)
         stratum.rows_when_tied = len(stratum.rows)
 
-    def sharpen_ties(self, factor: float, rng: np.random.Generator) -> None:
-        worst = max(stratum.tied[1].se for stratum in self.strata if stratum.tied)
-        self.bridge_se = min(self.bridge_se, worst) / factor
+    @property
+    def _tie_error(self) -> float:
+        return max(stratum.tied[1].se for stratum in self.strata if stratum.tied)
+
+    def sharpen_ties(self, factor: float, rng: np.random.Generator) -> bool:
+        """Aim at errors smaller by a factor. False if the bridges' time allows little gain."""
+        before = self._tie_error
+        self.bridge_se = before / factor
         for stratum in self.strata:
-            if stratum.tied:
+            if stratum.tied and stratum.tied[1].se > self.bridge_se:
                 self._tie(stratum, stratum.tied[0], rng)
+        return self._tie_error < before / factor**0.5
 
     def _add_stratum(self, label: str, centre: np.ndarray) -> Stratum:
         if len(self.strata) == _MAX_PHASES:

@@ -6,6 +6,8 @@ Each function takes summaries (C, n, D) of C chains, in which neighbours form th
 
 import numpy as np
 
+_MANY_PAIRS, _OUTLYING = 16, 20
+
 
 def _whitened_pairs(summaries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Differences and sums of the pairs, in units where a difference has unit covariance."""
@@ -43,6 +45,10 @@ def correlation_time(summaries: np.ndarray) -> float:
     # Each half is measured along the other's direction, or the choice would favour noise.
     halves = differences[0::2], differences[1::2]
     series = np.vstack([halves[i] @ _slowest_direction(halves[1 - i]) for i in (0, 1)])
+    if len(series) >= _MANY_PAIRS:
+        # One pair in two phases would otherwise set the pace for all.
+        squares = (series**2).mean(1)
+        series = series[squares <= _OUTLYING * np.median(squares)]
     lags = np.arange(1, max(2, series.shape[1] // 2))
     steps = np.array([((series[:, lag:] - series[:, :-lag]) ** 2).mean() for lag in lags])
     correlations = 1 - steps / max(2 * (series**2).mean(), 1e-300)
