@@ -12,7 +12,7 @@ import pymc_iscl as iscl
 from benchmarks import effective_draws, measure_alone, print_table
 from benchmarks.exchange import is_right
 from pymc_iscl import ergm
-from tests.distributions.ergm.cases import TERMS, reference
+from tests.distributions.ergm.cases import TERMS, build, reference
 
 FORMULAS = {
     "karate": "edges + gwesp(0.2, fixed=TRUE) + gwdegree(0.8, fixed=TRUE)",
@@ -40,12 +40,6 @@ def load(name):
     return (
         nx.karate_club_graph() if name == "karate" else datasets.load("faux.mesa.high", "networkx")
     )
-
-
-def build(graph, terms):
-    with pm.Model(coords={"term": ergm.names(terms, graph)}) as model:
-        iscl.ERGM("y", pm.Normal("theta", 0, 10, dims="term"), terms, observed=graph)
-    return model
 
 
 def our_posterior(graph, name):

@@ -1,6 +1,7 @@
 """A term's pool, tied to the rows and the data that it was fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pytensor
@@ -97,12 +98,32 @@ class Normaliser:
         known = self._data_tables if variant == self.variant else None
         if known is None or (self.path is self._tuned and not np.array_equal(known[0], centres)):
             known = centres, self.path.data_tables(self.data, self.data_rows, centres)
-        self._data_tables, self._tables = known, self.path.tables(self.grid, plan.centres)
-        arrays = [plan.frame_of_row, self.counts, *self._tables, *known[1]]
+        self._data_tables, self.tables = known, self.path.tables(self.grid, plan.centres)
+        self._share(self.tables, variant)
+
+    def _share(self, tables: Tables, variant: tuple) -> None:
+        """Hand tables to the graphs. A variant ends by saying whether it has just one frame."""
+        assert self._data_tables is not None
+        arrays = [self.plan.frame_of_row, self.counts, *tables, *self._data_tables[1]]
         if variant != self.variant:
             self.variant, self.shared = variant, self._new_shared(arrays, one_frame=variant[-1])
         for shared, array in zip(self.shared, arrays, strict=True):
             shared.set_value(array, borrow=True)
+
+    @property
+    def n_terms(self) -> int:
+        """The terms in one value of Zhat, of which equal ones may have been merged."""
+        return self.tables[2].shape[1] if self.grid.size else 0
+
+    @contextmanager
+    def standing_in(self, tables: Tables) -> Iterator[None]:
+        """Let graphs that are built meanwhile take a part of the pool for the whole."""
+        assert self.variant is not None
+        self._share(tables, self.variant)
+        try:
+            yield
+        finally:
+            self._share(self.tables, self.variant)
 
     def _general_path(self, targets: Targets, rng: np.random.Generator) -> GeneralPath:
         params, frames, _ = self._probes(targets, rng)
@@ -161,14 +182,13 @@ class Normaliser:
         self, targets: Targets, tables: Tables | None = None, plan: Plan | None = None
     ) -> np.ndarray:
         """log Zhat (A, R) from the pool in use, or from the tables of another and its plan."""
-        tables, plan = tables or self._tables, plan or self.plan
+        tables, plan = tables or self.tables, plan or self.plan
         if targets.shape[1] >= MANY_ROWS:
             # Within one anchor, the rows differ in few parameters.
             by_anchor = (targets.at(anchor, slice(None)) for anchor in range(targets.shape[0]))
             return np.array([self.path.log_z(tables, p, plan.frame_of_row) for p in by_anchor])
-        params = [param.reshape(-1, *param.shape[2:]) for param in targets.params]
         frames = np.tile(plan.frame_of_row, targets.shape[0])
-        return self.path.log_z(tables, params, frames).reshape(targets.shape)
+        return self.path.log_z(tables, targets.flat, frames).reshape(targets.shape)
 
     def logp(
         self,

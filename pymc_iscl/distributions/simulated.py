@@ -104,19 +104,14 @@ class SimulatedNormaliser(Normaliser):
     ) -> None:
         """From now on evaluate log Zhat on these points, which stand for the pool."""
         self.grid, n_rows = Grid(points[None], log_weights[None]), self.rows.n_rows
-        self._tables = self.recorder.tables(points, log_weights)
+        self.tables = self.recorder.tables(points, log_weights)
         if self._tuned is None:
             params, frames = targets.at(0, slice(8)), self.plan.frame_of_row[:8]
             self.path = GeneralPath.suited_to(self.grid, targets.energy, params, frames, n_rows)
         if self._data_tables is None:
-            centres = self._tables[0][self.plan.frame_of_row]
+            centres = self.tables[0][self.plan.frame_of_row]
             self._data_tables = centres, self.path.data_tables(self.data, self.data_rows, centres)
-        arrays = [self.plan.frame_of_row, self.counts, *self._tables, *self._data_tables[1]]
-        if self.variant != self.path.variant:
-            self.variant = self.path.variant
-            self.shared = self._new_shared(arrays, one_frame=self._tuned is None)
-        for shared, array in zip(self.shared, arrays, strict=True):
-            shared.set_value(array, borrow=True)
+        self._share(self.tables, (*self.path.variant, self._tuned is None))
         centre = targets.at(0, slice(None))
         self.anchoring = Anchoring(self.name, self.pool, centre, self.counts.sum(), rng)
 

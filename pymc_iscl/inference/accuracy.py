@@ -81,6 +81,16 @@ class Sample:
         explained = 2 * np.log(4 * squares.size) * self.roughness(error[None])
         return np.sqrt(np.maximum(squares - np.nan_to_num(explained, posinf=0), 0))
 
+    @np.errstate(all="ignore")
+    def misfit(self, errors: np.ndarray, sensitivity: np.ndarray) -> tuple[np.ndarray, float]:
+        """The `shift` from errors (S, R) in log Zhat, and their sd over the points."""
+        spread = np.sqrt(self.weights @ (errors - self.weights @ errors) ** 2).mean()
+        error, n_free = (errors * sensitivity).sum(-1), self.parameters.shape[1]
+        # An error in the curvature looks like roughness, yet it widens every parameter.
+        variance = self.weights @ (error - self.weights @ error) ** 2
+        widening = variance / n_free * (n_free >= MANY_PARAMETERS and self.spreads is not False)
+        return np.hypot(self.shift(error), np.array([[0], [widening]])), spread
+
 
 @np.errstate(over="ignore")
 def _rms(changes: np.ndarray) -> np.ndarray:

@@ -1,18 +1,20 @@
 """How much to simulate for a chain pool, and where."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import ceil
+from math import ceil, prod
 
 import numpy as np
 
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import ISCLError, PrecisionError
 from pymc_iscl.inference.accuracy import MANY_PARAMETERS, Sample, TermError
-from pymc_iscl.inference.chain_error import chain_error, flat_params, misfit, pool_error
+from pymc_iscl.inference.chain_error import chain_error, misfit, pool_error
 from pymc_iscl.partition.chain_pool import SHORT_RUN
 from pymc_iscl.partition.grid import Targets
-from pymc_iscl.partition.stand_in import Compressor
+from pymc_iscl.partition.records import Recorder
+from pymc_iscl.partition.stand_in import ROUGH, Compressor, values_to_match
 from pymc_iscl.partition.stock import remember, restock
 from pymc_iscl.simulation.driver import MAX_SECONDS
 
@@ -20,7 +22,6 @@ _MAX_STEPS, _MAX_GROWTH = 10, 24.0
 _REFERENCE_SIZE = 2**15
 _CALIBRATION_WORK = 2**30
 _FRESH_PAIRS = 12
-_ROUGH = 0.05
 # After a shift of this many sds a sample is no guide to the precision that is needed.
 ASTRAY = 0.5
 # About this many correlation times go into one search for other phases.
@@ -77,9 +78,29 @@ def add_chains(
     n_times, centre = max(SHORT_RUN, effort / (2 * len(draws))), targets.at(0, slice(1))
     with _named(normaliser):
         is_cheap = normaliser.pool.driver.cost(_SCOUTING) < _FREE_SECONDS / 3
-        scouted = flat_params(targets) if scout or is_cheap else None
+        scouted = targets.flat if scout or is_cheap else None
         normaliser.pool.extend(targets.at(draws, rows), rows, n_times, centre, rng, scouted)
     remember(normaliser.term, normaliser.pool)
+
+
+def _stand_ins(
+    recorder: Recorder,
+    points: np.ndarray,
+    log_weights: np.ndarray,
+    params: Params,
+    rng: np.random.Generator,
+) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
+    """Gives the points and log weights of a stand-in of any size."""
+
+    def log_terms(chosen: np.ndarray | slice, values: slice) -> np.ndarray:
+        return recorder.log_phi(points[chosen], [p[values] for p in params]) + log_weights[chosen]
+
+    def stand_in(size: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen, boosts = compressor.stand_in(size, rng)
+        return points[chosen], log_weights[chosen] + boosts
+
+    compressor = Compressor(log_terms, recorder.log_z(points, log_weights, params), len(points))
+    return stand_in
 
 
 def condense(
@@ -91,31 +112,25 @@ def condense(
     rng: np.random.Generator,
 ) -> None:
     """Put the pool to use, through a small stand-in that moves the posterior under ``goal``."""
-    pool, params, n_free = normaliser.pool, flat_params(targets), sample.parameters.shape[1]
+    pool, n_free = normaliser.pool, sample.parameters.shape[1]
     points, log_weights = pool.merged()
     most = 192 if n_free < MANY_PARAMETERS else 512
-    affordable = _CALIBRATION_WORK // points.size
-    count = min(
-        len(params[0]) * 2 // 3, max(min(most, affordable), min(n_free, 1000) * 5 // 4 + 12)
-    )
-    remoteness = np.repeat(_remoteness(sample), targets.shape[1])
     # Some of the values are left out, so that the misfit shows.
-    matched = np.argsort(rng.exponential(size=len(remoteness)) / (0.5 + remoteness))[:count]
-    compressor = Compressor(pool.recorder, points, log_weights, [p[matched] for p in params])
-    normaliser.reference = compressor.stand_in(_REFERENCE_SIZE, rng)
+    n_far = min(prod(targets.shape) * 2 // 3, most, max(12, _CALIBRATION_WORK // points.size))
+    matched = values_to_match(targets, 0.5 + _remoteness(sample), n_free, n_far, rng)
+    stand_in = _stand_ins(pool.recorder, points, log_weights, matched, rng)
+    normaliser.reference = stand_in(max(_REFERENCE_SIZE, 128 * n_free))
     size = max(normaliser.stand_in_size, 512, 32 * n_free, 4096 * (n_free >= MANY_PARAMETERS))
     for _ in range(_MAX_STEPS):
         whole = 1.5 * size > len(normaliser.reference[0])
-        normaliser.use(
-            *normaliser.reference if whole else compressor.stand_in(size, rng), targets, rng
-        )
+        normaliser.use(*normaliser.reference if whole else stand_in(size), targets, rng)
+        if whole:
+            break
         shifts, spread = misfit(normaliser, targets, sensitivity, sample)
-        # Where a stand-in is rough it has holes, which a sampler would find.
-        excess = max(shifts.max() / goal, spread / max(_ROUGH, goal))
-        if whole or excess <= 1:
+        if (excess := max(shifts.max() / goal, spread / max(ROUGH, goal))) <= 1:
             break
         size *= 2 if excess < 2 else 4
-    normaliser.stand_in_size = min(size, _REFERENCE_SIZE)
+    normaliser.stand_in_size = min(size, len(normaliser.reference[0]))
 
 
 def _limit(normaliser: SimulatedNormaliser) -> float:
@@ -145,7 +160,7 @@ def _is_stale(
     """Whether new chains have moved the posterior from its sample, as another phase does."""
     if sample.spreads is False:
         return False
-    now = normaliser.recorder.log_z(*normaliser.pool.merged(), flat_params(targets))
+    now = normaliser.recorder.log_z(*normaliser.pool.merged(), targets.flat)
     changes = (now.reshape(targets.shape) - normaliser.log_z(targets)) * sensitivity
     return bool(sample.shift(changes.sum(-1)).max() > ASTRAY)
 
@@ -213,7 +228,7 @@ def fresh_shift(
     """
     used = normaliser.log_z(targets)
     draws = np.argsort(-_remoteness(sample) * rng.uniform(0.5, 1, len(used)))[:_FRESH_PAIRS]
-    pool, params = normaliser.pool, flat_params(targets)
+    pool, params = normaliser.pool, targets.flat
     old = pool.main.points, pool.main.log_weights, len(pool.strata), pool.driver.simulator
     add_chains(normaliser, targets, sample, 0.0, rng, scout=True, draws=draws)
     if len(old[0]) > 2 * _REFERENCE_SIZE and old[2:] == (len(pool.strata), pool.driver.simulator):

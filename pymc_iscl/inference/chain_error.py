@@ -9,18 +9,14 @@ from pymc_iscl.inference.accuracy import Sample, TermError
 from pymc_iscl.partition.grid import Targets
 
 
-def flat_params(targets: Targets) -> list[np.ndarray]:
-    return [param.reshape(-1, *param.shape[2:]) for param in targets.params]
-
-
 def misfit(
     normaliser: SimulatedNormaliser, targets: Targets, sensitivity: np.ndarray, sample: Sample
 ) -> tuple[np.ndarray, float]:
-    """The shift (2, V) that comes of using the stand-in, and the sd of its error in log Zhat."""
-    full = normaliser.recorder.log_z(*normaliser.reference, flat_params(targets))
-    errors = normaliser.log_z(targets) - full.reshape(targets.shape)
-    spread = np.sqrt(sample.weights @ (errors - sample.weights @ errors) ** 2).mean()
-    return sample.shift((errors * sensitivity).sum(-1)), spread
+    """`Sample.misfit` of the stand-in."""
+    is_smaller = normaliser.grid.size < len(normaliser.reference[0])
+    larger = normaliser.reference if is_smaller else normaliser.pool.merged()
+    full = normaliser.recorder.log_z(*larger, targets.flat)
+    return sample.misfit(normaliser.log_z(targets) - full.reshape(targets.shape), sensitivity)
 
 
 @np.errstate(all="ignore")
@@ -30,7 +26,7 @@ def pool_error(
     """The pool's error, and the largest part of it that comes from bridges."""
     of_chains, of_bridges = (
         (errors.reshape(-1, *targets.shape) * sensitivity).sum(-1)
-        for errors in normaliser.pool.errors(flat_params(targets))
+        for errors in normaliser.pool.errors(targets.flat)
     )
     errors = np.vstack([of_chains, of_bridges])
     # Where the draws are sparse, log Zhat is low by half its variance. That widens a posterior.

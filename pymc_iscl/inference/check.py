@@ -1,6 +1,6 @@
 """Check the pools at the draws of a sampler, and record the outcome in its result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -113,13 +113,21 @@ def error_of(
     return term_error(normaliser, targets, sensitivity, sample, rng)
 
 
-def check_draws(objective: Objective, posterior: xr.Dataset, rng: np.random.Generator) -> Check:
+def check_draws(
+    objective: Objective,
+    posterior: xr.Dataset,
+    rng: np.random.Generator,
+    misfits: dict[Normaliser, np.ndarray] | None = None,
+) -> Check:
+    """``misfits`` are shifts (2, V) that the sampler's stand-ins are known to have made."""
     sample = draws_as_sample(objective, posterior, rng)
     errors, missed = [], []
     for normaliser, targets, sensitivity in objective.terms_at(sample.points):
         errors.append(error_of(normaliser, targets, sensitivity, sample, rng))
         test = fresh_shift if isinstance(normaliser, SimulatedNormaliser) else missed_mass
         missed.append(test(normaliser, targets, sensitivity, sample, errors[-1], rng))  # type: ignore[arg-type]
+        if misfits and normaliser in misfits:
+            errors[-1] = replace(errors[-1], cut=np.hypot(errors[-1].cut, misfits[normaliser]))
         if not normaliser.split_holds(targets, rng):
             missed[-1] = np.inf
     return Check(sample, errors, missed)

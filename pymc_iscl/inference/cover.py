@@ -18,7 +18,7 @@ _DRAWS = 256
 _FREEDOM = 8
 
 
-def _normal_sample(optimum: Optimum, scale: float, rng: np.random.Generator) -> Sample:
+def normal_sample(optimum: Optimum, scale: float, rng: np.random.Generator) -> Sample:
     """The mode, then draws from the normal approximation."""
     n_free = optimum.root.shape[1]
     scores = rng.standard_normal((_DRAWS if n_free < MANY_PARAMETERS else MANY_POINTS, n_free))
@@ -56,10 +56,10 @@ def _corrected_sample(objective: Objective, optimum: Optimum, rng: np.random.Gen
 
 def _posterior_sample(objective: Objective, optimum: Optimum, rng: np.random.Generator) -> Sample:
     if objective.kind != "posterior":
-        return _normal_sample(optimum, 0.5, rng)
+        return normal_sample(optimum, 0.5, rng)
     if optimum.has_curvature and optimum.root.shape[1] < MANY_PARAMETERS:
         return _corrected_sample(objective, optimum, rng)
-    return _normal_sample(optimum, 1.0, rng)
+    return normal_sample(optimum, 1.0, rng)
 
 
 def _climb(objective: Objective, optimum: Optimum, reach: float) -> Optimum:
@@ -111,7 +111,7 @@ def cover(
     if hidden.latents and objective.kind == "posterior":
         return _cover_hidden(hidden, objective.variables.initial if start is None else start)
     optimum = approach(objective, objective.variables.initial, start, rng)
-    sample = _normal_sample(optimum, 1.0 if objective.kind == "posterior" else 0.5, rng)
+    sample = normal_sample(optimum, 1.0 if objective.kind == "posterior" else 0.5, rng)
     # With n observations, a pool reaches root n times as many posterior sds.
     stretch = np.sqrt(min(n.counts.mean() for n in objective.simulated))
     for round_ in range(_MAX_ROUNDS):

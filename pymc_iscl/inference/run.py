@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_iscl.errors import ISCLError
-from pymc_iscl.inference.adapt import PLAN_ANCHORS, Adaptation
+from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE, PLAN_ANCHORS, Adaptation
 from pymc_iscl.inference.chain_effort import ASTRAY
 from pymc_iscl.inference.check import as_group, check_draws
 from pymc_iscl.inference.cover import spread_chains
@@ -19,6 +19,7 @@ from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.provenance import remember
 from pymc_iscl.inference.refine import precision_error, refine, worst
 from pymc_iscl.inference.session import activity
+from pymc_iscl.inference.shortcut import run_on_stand_ins
 
 _log = logging.getLogger("pymc.iscl")
 
@@ -37,15 +38,17 @@ def run_until_accurate(
 ) -> xr.DataTree:
     progressbar = kwargs.get("progressbar") and not kwargs.get("quiet")
     max_runs = _MAX_RUNS_ON_CHAINS if objective.simulated else _MAX_RUNS
+    nuts = partial(run_nuts, objective.model, start, rng, kwargs, partial(thinning, objective))
+    goal = (tolerance or DEFAULT_TOLERANCE) / 2
     for run in range(1, max_runs + 1):
         objective.install(adaptation.points[-1])
         for n in objective.normalisers if not kwargs.get("quiet") else ():
             _log.info(f"{n.name}: {n.plan.route} of {n.grid.size:,} points, {n.path.name} path")
-        idata = run_nuts(objective.model, start, rng, kwargs, partial(thinning, objective))
+        idata, misfits = run_on_stand_ins(objective, adaptation.optimum, nuts, goal, rng)
         posterior = idata["posterior"].to_dataset()
         try:
             with activity("Checking Zhat at the draws", progressbar):
-                check = check_draws(objective, posterior, rng)
+                check = check_draws(objective, posterior, rng, misfits)
                 idata["iscl"] = as_group(objective, check, posterior, tolerance)
                 if tolerance is None or check.worst <= tolerance:
                     break

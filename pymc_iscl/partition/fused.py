@@ -19,6 +19,7 @@ from pymc_iscl.partition.across_rows import FEW_COLUMNS, MANY_ROWS, AcrossRows, 
 # No "nnan" or "ninf": a NaN or an infinity must reach the result.
 _FAST = {"contract", "reassoc", "nsz"}
 _BLOCK = 1024
+_FEW_ROWS, _CACHED = 8, 2**16
 
 
 @intrinsic
@@ -156,6 +157,17 @@ def log_z_of_rows(
 
     It is convex and analytic in ``natural``, so nothing can hide between the nodes.
     """
+    if (
+        _FEW_ROWS < len(natural) < MANY_ROWS
+        and statistics[0].size > _CACHED
+        and statistics.shape[2] > _BLOCK
+    ):
+        # Every row takes its turn at a part of the pool while that is in the cache.
+        halves = zip(
+            *(np.array_split(t, 2, axis=-1) for t in (statistics, log_weights)), strict=True
+        )
+        return np.logaddexp(*(log_z_of_rows(natural, t, w, frames) for t, w in halves))
+    statistics, log_weights = np.ascontiguousarray(statistics), np.ascontiguousarray(log_weights)
     if len(natural) < MANY_ROWS or natural.shape[1] > FEW_COLUMNS:
         return log_z_and_mean(natural, statistics, log_weights, frames)[0]
 

@@ -61,6 +61,11 @@ class Targets:
     def at(self, anchors: np.ndarray | int, rows: np.ndarray | slice) -> list[np.ndarray]:
         return [param[anchors, rows] for param in self.params]
 
+    @property
+    def flat(self) -> list[np.ndarray]:
+        """The parameters as (A * R, *core)."""
+        return [param.reshape(-1, *param.shape[2:]) for param in self.params]
+
     def first(self, n_anchors: int) -> "Targets":
         return self.part(slice(n_anchors))
 

@@ -79,6 +79,16 @@ class GeneralPath:
             ]
         )
 
+    def part(
+        self, tables: Tables, points: np.ndarray | slice, boosts: np.ndarray | float = 0.0
+    ) -> Tables:
+        """The tables of some of the points, with ``boosts`` added to their log weights."""
+        return [tables[0], tables[1][:, points], tables[2][:, points] + boosts]
+
+    def log_terms(self, tables: Tables, params: list[np.ndarray]) -> np.ndarray:
+        """The logs (B, M) of the terms of Zhat in the first frame."""
+        return log_terms(self.energy, Grid(*tables[1:]), params, np.zeros(len(params[0]), int))
+
     def log_z_graph(
         self, tables: Tensors, params: Tensors, frames: TensorVariable
     ) -> TensorVariable:
@@ -196,14 +206,30 @@ class TunedPath(GeneralPath):
 
     @np.errstate(all="ignore")
     def log_z(self, tables: Tables, params: list[np.ndarray], frames: np.ndarray) -> np.ndarray:
-        centres, statistics, log_weights, *merge = tables
+        natural, offset = self._merged_natural(tables, params, frames)
+        return log_z_of_rows(natural, tables[1], tables[2], frames.copy()) + offset
+
+    def part(
+        self, tables: Tables, points: np.ndarray | slice, boosts: np.ndarray | float = 0.0
+    ) -> Tables:
+        statistics = np.ascontiguousarray(tables[1][..., points])
+        return [tables[0], statistics, tables[2][:, points] + boosts, *tables[3:]]
+
+    @np.errstate(all="ignore")
+    def log_terms(self, tables: Tables, params: list[np.ndarray]) -> np.ndarray:
+        natural, offset = self._merged_natural(tables, params, np.zeros(len(params[0]), int))
+        return natural @ tables[1][0] + tables[2] + np.reshape(offset, (-1, 1))
+
+    def _merged_natural(
+        self, tables: Tables, params: list[np.ndarray], frames: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        centres, _, _, *merge = tables
         if len(centres) == 1 and len(frames) >= MANY_ROWS:
             natural, offset = self._at_one_centre(centres[0], *params)
         else:
             natural, offset = self.natural(params, centres[frames])
         natural = np.broadcast_to(natural, (len(frames), self.split.size))
-        natural = natural @ merge[0] if merge else natural.copy()
-        return log_z_of_rows(natural, statistics, log_weights, frames.copy()) + offset
+        return natural @ merge[0] if merge else natural.copy(), offset
 
     def graphs(
         self, tables: Tensors, params: Tensors, frames: TensorVariable, counts: TensorVariable

@@ -4,14 +4,39 @@ It is a subsample whose weights are raked to match the large pool at many parame
 weights stay positive, so log Zhat stays convex in an exponential family's natural parameters.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from pymc_iscl.energy.trace import Params
 from pymc_iscl.graphs import chunks
-from pymc_iscl.partition.records import Recorder
+from pymc_iscl.partition.grid import Targets
 
+# Past this sd of its error in log Zhat, a stand-in has holes that a sampler would find.
+ROUGH = 0.05
 _POINTS_PER_CONSTRAINT = 8
 _MAX_STEPS = 30
+_CLOSE, _MAX_SLOPES = 0.05, 1000
+
+
+def values_to_match(
+    targets: Targets, weights: np.ndarray, n_free: int, n_far: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Parameters (S, *core): ``n_far`` of the targets', drawn by the anchors' weights, and more.
+
+    The others lie close around the mean, and pin the slope there. With many parameters, values
+    that are far apart would leave an error in the slope, which is what moves a posterior.
+    """
+    n_rows = targets.shape[1]
+    order = np.argsort(rng.exponential(size=len(weights) * n_rows) / np.repeat(weights, n_rows))
+    near, far = order[::-1][: min(n_free, _MAX_SLOPES) * 5 // 4 + 4], order[:n_far]
+    values = []
+    for param, flat in zip(targets.params, targets.flat, strict=True):
+        close = flat[near]
+        if param.dtype.kind == "f":
+            mean = param.mean(0)[near % n_rows]
+            close = mean + _CLOSE * (close - mean)
+        values.append(np.concatenate([close, flat[far]]))
+    return values
 
 
 def _subsample(importance: np.ndarray, size: int, rng: np.random.Generator) -> tuple:
@@ -53,31 +78,33 @@ def _rake(shares: np.ndarray, masses: np.ndarray) -> np.ndarray:
 
 
 class Compressor:
-    """Makes stand-ins for a pool, right at S values of the parameters."""
+    """Makes stand-ins for a pool of M points, right at S values of the parameters.
+
+    ``log_terms(points, values)`` gives the logs (s, m) of some terms of Zhat at some of the
+    values, and ``log_z`` (S,) is the log of their sum.
+    """
 
     def __init__(
-        self, recorder: Recorder, points: np.ndarray, log_weights: np.ndarray, params: Params
+        self,
+        log_terms: Callable[[np.ndarray | slice, slice], np.ndarray],
+        log_z: np.ndarray,
+        n_points: int,
     ) -> None:
-        self.recorder, self.points, self.log_weights = recorder, points, log_weights
-        self.params, self.log_z = params, recorder.log_z(points, log_weights, params)
-        few = slice(None, None, max(1, len(self.log_z) * len(points) // 2**24))
-        blocks = chunks(len(points), max(len(self.log_z[few]), points[0].size))
+        self.log_terms, self.log_z = log_terms, log_z
+        few = slice(None, None, max(1, len(log_z) * n_points // 2**24))
+        blocks = chunks(n_points, max(len(log_z[few]), 256))
         squares = [(self._shares(block, few) ** 2).mean(0) for block in blocks]
         self.importance = np.sqrt(np.concatenate(squares))
 
     def _shares(self, chosen: np.ndarray | slice, values: slice = slice(None)) -> np.ndarray:
-        log_phi = self.recorder.log_phi(self.points[chosen], [p[values] for p in self.params])
-        log_shares = log_phi + self.log_weights[chosen] - self.log_z[values, None]
-        return np.exp(np.maximum(log_shares, -100))
+        return np.exp(np.maximum(self.log_terms(chosen, values) - self.log_z[values, None], -100))
 
     def stand_in(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """About ``size`` points and their log weights; the pool itself if it is not much larger."""
-        if 1.5 * size > len(self.points):
-            return self.points, self.log_weights
+        """About ``size`` points, and what to add to their log weights; all if they are few."""
+        if 1.5 * size > len(self.importance):
+            return np.arange(len(self.importance)), np.zeros(len(self.importance))
         # A floor keeps some of the points that only matter beyond the values matched.
         chosen, chances = _subsample(self.importance + self.importance.mean() / 4, size, rng)
         shares = self._shares(chosen) / chances
         masses = np.sqrt((shares**2).mean(0)) + 0.1 / len(chosen)
-        return self.points[chosen], self.log_weights[chosen] - np.log(chances) + _rake(
-            shares, masses
-        )
+        return chosen, _rake(shares, masses) - np.log(chances)

@@ -117,7 +117,7 @@ def restock(term: Hashable, pool: ChainPool, targets: Targets, rng: np.random.Ge
     stock, main = offered[term], pool.main
     if stock.kind != _kind(pool) or stock.points.shape[1:] != main.points.shape[1:]:
         return
-    flat = [p.reshape(-1, *p.shape[2:])[:2048] for p in targets.params]
+    flat = [p[:2048] for p in targets.flat]
     points = _recentred(
         stock, pool, [np.r_[pair] for pair in zip(flat, stock.anchors, strict=True)]
     )

@@ -14,7 +14,10 @@ def test_a_stand_in_is_far_closer_to_the_pool_than_a_subsample(rng):
     recorder = Recorder(energy_of(lambda x, eta: x @ eta), np.zeros(3))
     points, log_weights = rng.normal(size=(30_000, 3)), np.zeros(30_000)
     matched, others = 0.5 * rng.normal(size=(2, 150, 3))
-    small = Compressor(recorder, points, log_weights, [matched]).stand_in(600, rng)
+    log_z = recorder.log_z(points, log_weights, [matched])
+    compressor = Compressor(lambda some, at: matched[at] @ points[some].T, log_z, len(points))
+    chosen, boosts = compressor.stand_in(600, rng)
+    small = points[chosen], boosts
     full = recorder.log_z(points, log_weights, [others])
     assert len(small[0]) < 700
     assert np.std(recorder.log_z(*small, [others]) - full) < 0.003

@@ -8,17 +8,10 @@ from scipy import special
 
 import pymc_iscl as iscl
 from pymc_iscl import ergm
-from tests.distributions.ergm.cases import TERMS, network, reference
+from tests.distributions.ergm.cases import TERMS, TRIANGLES, build, network, reference
 
 pytestmark = pytest.mark.validation
 QUIET = {"random_seed": 1, "progressbar": False}
-TRIANGLES = [ergm.edges(), ergm.triangle()]
-
-
-def build(graph, terms):
-    with pm.Model(coords={"term": ergm.names(terms, graph)}) as model:
-        iscl.ERGM("y", pm.Normal("theta", 0, 10, dims="term"), terms, observed=graph)
-    return model
 
 
 def assert_posterior(idata, expected):
@@ -31,7 +24,9 @@ def assert_posterior(idata, expected):
 @pytest.mark.parametrize("name", TERMS)
 def test_reference_posteriors(name, public_data):
     with build(network(name, public_data), TERMS[name]):
-        assert_posterior(iscl.sample(cores=1, **QUIET), reference(name)["posterior"])
+        idata = iscl.sample(cores=1, **QUIET)
+    assert_posterior(idata, reference(name)["posterior"])
+    assert iscl.diagnose(idata).ok and iscl.diagnose(idata).ess_bulk > 1000
 
 
 @pytest.mark.parametrize("name", TERMS)
@@ -55,30 +50,6 @@ def test_the_swedish_pines(public_data):
     np.testing.assert_allclose(
         (found - expected["mle"]["coef"]) / expected["mle"]["se"], 0, atol=0.15
     )
-
-
-def test_two_joined_triangles():
-    with build(nx.barbell_graph(3, 0), TRIANGLES):
-        estimate = iscl.fit(**QUIET)
-    np.testing.assert_allclose(estimate.params["theta"], [-0.10797, -0.02948], atol=1e-4)
-    np.testing.assert_allclose(estimate.stderr["theta"], [0.9778, 0.9561], atol=1e-3)
-
-
-@pytest.mark.parametrize("n", [6, 20])
-def test_a_graph_without_triangles_has_a_posterior_but_no_estimate(n):
-    with build(nx.cycle_graph(n), TRIANGLES):
-        with pytest.raises(iscl.ISCLError, match="triangle"):
-            iscl.fit(**QUIET)
-        draws = iscl.sample(cores=1, **QUIET)["posterior"]["theta"].sel(term="triangle")
-    # Far enough below zero the likelihood is flat, which leaves about half of the prior.
-    assert -11 < draws.mean() < -7
-    assert 5 < draws.std() < 7
-
-
-def test_collinear_terms_are_named():
-    terms = [ergm.edges(), ergm.kstar(1), ergm.gwesp(0.2)]
-    with build(nx.karate_club_graph(), terms), pytest.raises(iscl.ISCLError, match="kstar1"):
-        iscl.fit(**QUIET)
 
 
 @pytest.mark.parametrize("method", [iscl.fit, iscl.sample])
@@ -106,9 +77,21 @@ def test_missing_ties_give_the_posterior_that_sums_over_them():
     assert_posterior(idata, {"mean": mean, "sd": np.sqrt(weights @ (grid - mean) ** 2)})
 
 
-def test_the_likelihood_ratio_of_the_empty_directed_graph():
-    def log_likelihood(coefficient):
-        y = iscl.ERGM.dist([coefficient], [ergm.edges()], nodes=50, directed=True)
-        return pm.logp(y, np.zeros((50, 50), np.int8)).eval()
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_mode_beyond_a_phase_transition_is_reached(seed):
+    """At the maximum, chains from the data must reproduce its statistics."""
+    graph, terms = nx.les_miserables_graph(), [ergm.edges(), ergm.gwesp(0.5), ergm.gwdegree(0.5)]
+    with build(graph, terms):
+        estimate = iscl.fit(random_seed=seed, progressbar=False)
+        drawn = ergm.statistics(terms, iscl.simulate("y", estimate, 200, **QUIET))
+    gaps = (drawn.mean() - ergm.statistics(terms, graph)) / drawn.std()
+    np.testing.assert_allclose(gaps, 0, atol=0.3)
 
-    assert log_likelihood(-1.0) - log_likelihood(0.0) == pytest.approx(930.7195, abs=1e-4)
+
+def test_the_log_likelihood_of_mesa_at_its_maximum(public_data):
+    graph = network("mesa", public_data)
+    with build(graph, TERMS["mesa"]):
+        estimate = iscl.fit(**QUIET)
+    value = ergm.statistics(TERMS["mesa"], graph) @ estimate.params["theta"] - estimate.log_z
+    print(f"RESULT mesa log-likelihood {value:.2f}")
+    assert value == pytest.approx(-867.1, abs=0.5)

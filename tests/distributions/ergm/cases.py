@@ -3,11 +3,14 @@
 import json
 
 import networkx as nx
+import pymc as pm
 import pytest
 
+import pymc_iscl as iscl
 from pymc_iscl.distributions import ergm
 from tests.conftest import DATA
 
+TRIANGLES = [ergm.edges(), ergm.triangle()]
 TERMS = {
     "flomarriage": [ergm.edges(), ergm.nodecov("wealth"), ergm.gwesp(0.5)],
     "flobusiness": [ergm.edges(), ergm.kstar(2)],
@@ -20,6 +23,12 @@ TERMS = {
         ergm.gwesp(0.5),
     ],
 }
+
+
+def build(graph, terms):
+    with pm.Model(coords={"term": ergm.names(terms, graph)}) as model:
+        iscl.ERGM("y", pm.Normal("theta", 0, 10, dims="term"), terms, observed=graph)
+    return model
 
 
 def reference(name):
