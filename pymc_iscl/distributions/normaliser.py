@@ -19,6 +19,15 @@ from pymc_iscl.partition.row_path import RowPath
 from pymc_iscl.term import Term
 
 _PROBES = 32
+_LARGEST_CONSTANT = 10**6
+
+
+def _frozen(shared: SharedVariable) -> TensorVariable:
+    # nutpie spends half a second on each shared variable, but Numba cannot cache large constants.
+    value = shared.get_value(borrow=True)
+    if value.nbytes <= _LARGEST_CONSTANT:
+        return pt.constant(value)
+    return pytensor.shared(value, borrow=True, shape=value.shape)
 
 
 class Normaliser:
@@ -199,10 +208,9 @@ class Normaliser:
         """The pointwise log-likelihood and its sum.
 
         With a ``nudge`` (R,), which is added to log Zhat, the graphs follow later calls of `load`.
-        Otherwise the tables are constants: nutpie spends half a second on each shared variable.
+        Otherwise they keep the tables as they are now.
         """
-        frozen = (pt.constant(shared.get_value(borrow=True)) for shared in self.shared)
-        frames, counts, *tables = frozen if nudge is None else self.shared
+        frames, counts, *tables = map(_frozen, self.shared) if nudge is None else self.shared
         log_z, total = self.path.graphs(tables, self.rows.select(params), frames, counts)
         if nudge is not None:
             log_z += nudge

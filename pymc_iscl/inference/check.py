@@ -143,7 +143,7 @@ def as_group(
         objective.normalisers, check.errors, check.missed, strict=True
     ):
         grid, plan = normaliser.grid, normaliser.plan
-        phases = len(normaliser.pool.strata) if isinstance(normaliser, SimulatedNormaliser) else 1
+        has_wall = isinstance(normaliser, SimulatedNormaliser) and normaliser.pool.has_wall
         event_dims = [f"event_{axis}" for axis in range(grid.points.ndim - 2)]
         groups[f"pools/{normaliser.name}"] = xr.Dataset(
             {
@@ -155,7 +155,7 @@ def as_group(
                 "route": plan.route,
                 "path": normaliser.path.name,
                 "size": grid.size,
-                "phases": phases,
+                "has_wall": int(has_wall),
                 "error": max(worst([error]), missed),
             },
         )

@@ -134,7 +134,7 @@ def diagnose(
         z_error = float(group.attrs["worst_error"])
         for name, pool in (group["pools"].children if "pools" in group.children else {}).items():
             pools.append("{}: {route} of {size:,} points, {path} path".format(name, **pool.attrs))
-            if pool.attrs["phases"] > 1:
+            if pool.attrs["has_wall"]:
                 has_wall = True
                 pools[-1] += "; another phase bounds the posterior, so divergences are expected"
         if not z_error <= tolerance:

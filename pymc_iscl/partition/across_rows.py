@@ -174,7 +174,7 @@ def _for_numba(op: AcrossRows, node: Apply, **_: Any) -> tuple[Callable[..., Any
         return result[0], result[1:]
 
     # The key is all that PyTensor's disk cache knows of this code: change them together.
-    return value_and_slopes, key and f"iscl-across-rows-1-{op.interpolates}-{key}"
+    return value_and_slopes, key and f"iscl-across-rows-2-{op.interpolates}-{key}"
 
 
 @node_rewriter([AcrossRows])

@@ -16,6 +16,7 @@ from pymc_iscl.partition.stratum import Stratum
 from pymc_iscl.simulation.base import Extreme, Simulator, State
 from pymc_iscl.simulation.bridge import LogZ, bridge
 from pymc_iscl.simulation.driver import Driver
+from pymc_iscl.simulation.family import Family
 
 # The shortest run of a chain, in correlation times.
 SHORT_RUN = 3.0
@@ -23,7 +24,7 @@ MAX_BYTES = 2**30
 _MAX_PAIRS = 2048
 _MAX_BISECTIONS = 12
 _MAX_PHASES = 4
-_SIDE_ANCHORS = 6
+_SIDE_ANCHORS, _REMOTE = 6, 30
 _BRIDGE_SECONDS = 60
 # An extreme that is this many nats below a known point cannot matter.
 _NEGLIGIBLE = 40.0
@@ -76,6 +77,14 @@ class ChainPool:
         points = self.points
         firsts, copies = tally(points)
         return points[firsts], self.log_weights[firsts] + np.log(copies)
+
+    @property
+    def has_wall(self) -> bool:
+        """Whether another phase cuts the posterior off, as a family's remotest points show."""
+        if len(self.strata) > 1 or not isinstance(self.simulator, Family):
+            return len(self.strata) > 1
+        distances = np.abs(self.main.points - np.median(self.main.points, axis=0))
+        return bool(np.any(distances.max(0) > _REMOTE * (np.median(distances, axis=0) + 1)))
 
     @property
     def max_effort(self) -> float:
@@ -140,6 +149,8 @@ class ChainPool:
             gaps = np.linalg.norm(ends - stratum.centre.ravel(), axis=1)
             stratum.centre = points[np.argmin(np.nan_to_num(gaps, nan=np.inf)), -1]
         stratum.add(anchors, rows, points)
+        if isinstance(self.simulator, Family):
+            stratum.drop_transients(len(rows))
         stayed = np.flatnonzero(self._phase_of(points[:, -1]) == self.strata.index(stratum))
         keys = np.repeat(rows, 2)[stayed] * (stratum is self.main)
         stratum.states |= {key: [states[i] for i in stayed[keys == key]] for key in np.unique(keys)}
@@ -172,6 +183,11 @@ class ChainPool:
                 continue
             if len(stratum.rows) + len(gaps) > _MAX_PAIRS:
                 break
+            if bisection >= 2 and len(self.strata) == 1 and isinstance(self.simulator, Family):
+                # A gap that stays open is a jump to another phase, which shows best right there.
+                self._look_for_phases([p[gaps[0]] for p in stratum.anchors], rng)
+                if len(self.strata) > 1:
+                    continue
             midpoints = [p[gaps].mean(1).astype(p.dtype) for p in stratum.anchors]
             self._simulate(stratum, midpoints, stratum.rows[gaps[:, 1]], 2 * SHORT_RUN, rng)
         raise DegenerateError(
@@ -281,7 +297,8 @@ class ChainPool:
             self._simulate(stratum, [p[chosen] for p in anchors], 0 * chosen, SHORT_RUN * 2, rng)
         if scouted is not None and self._look_for_phases(scouted, rng):
             return self.extend(anchors, rows, n_times, centre, rng, scouted)
-        for stratum in [s for s in self.strata if len(s.rows)]:
+        self.weigh(self.main, rng)
+        for stratum in [s for s in self.strata[1:] if len(s.rows)]:
             self.weigh(stratum, rng)
         for stratum in self.strata if self.absolute or len(self.strata) > 1 else ():
             if len(stratum.rows) > 2 * stratum.rows_when_tied:

@@ -17,18 +17,27 @@ _BLOCK = 256
 _jit = numba.njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy", nogil=True)
 
 
+@numba.njit(cache=True, fastmath=True, nogil=True)
+def _extent(values: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest value, in a loop that vectorises. A NaN makes them arbitrary."""
+    lower = upper = values[0]
+    for i in range(len(values)):
+        lower = values[i] if values[i] < lower else lower
+        upper = values[i] if values[i] > upper else upper
+    return lower, upper
+
+
 @_jit
 def bounding_box(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The box of some columns of ``points`` (K, R), its axes, and the sizes to try first."""
     box, axes, sizes = np.empty((2, len(points))), np.zeros(2, np.int64), np.ones(2, np.int64)
     n_axes, total = 0, 0.0
     for k in range(len(points)):
-        lower = upper = points[k, rows[0]]
-        for row in rows:
-            value = points[k, row]
-            lower, upper, total = min(lower, value), max(upper, value), total + value
-        box[0, k], box[1, k] = lower, upper
-        if lower < upper:
+        values = points[k] if len(rows) == points.shape[1] else points[k][rows]
+        for i in range(len(values)):
+            total += values[i]
+        box[0, k], box[1, k] = _extent(values)
+        if box[0, k] < box[1, k]:
             axes[min(n_axes, 1)] = k
             n_axes += 1
     for axis in range(min(n_axes, 2)):

@@ -18,12 +18,14 @@ def test_two_joined_triangles():
     np.testing.assert_allclose(estimate.stderr["theta"], [0.9778, 0.9561], atol=1e-3)
 
 
-@pytest.mark.parametrize("n", [6, 20])
-def test_a_graph_without_triangles_has_a_posterior_but_no_estimate(n):
+@pytest.mark.parametrize(("n", "seed"), [(6, 1), (20, 1), (20, 3), (20, 4)])
+def test_a_graph_without_triangles_has_a_posterior_but_no_estimate(n, seed):
     with build(nx.cycle_graph(n), TRIANGLES):
         with pytest.raises(iscl.ISCLError, match="triangle"):
             iscl.fit(**QUIET)
-        draws = iscl.sample(cores=1, **QUIET)["posterior"]["theta"].sel(term="triangle")
+        idata = iscl.sample(cores=1, quiet=True, random_seed=seed)
+    draws = idata["posterior"]["theta"].sel(term="triangle")
+    assert iscl.diagnose(idata).ok
     # Far enough below zero the likelihood is flat, which leaves about half of the prior.
     assert -11 < draws.mean() < -7
     assert 5 < draws.std() < 7
