@@ -184,8 +184,11 @@ class ChainPool:
             if len(stratum.rows) + len(gaps) > _MAX_PAIRS:
                 break
             if bisection >= 2 and len(self.strata) == 1 and isinstance(self.simulator, Family):
-                # A gap that stays open is a jump to another phase, which shows best right there.
-                self._look_for_phases([p[gaps[0]] for p in stratum.anchors], rng)
+                # A gap that stays open lies at a jump to another phase, or beyond one.
+                [eta] = stratum.anchors
+                shares = np.array([[rng.uniform(0, 0.8)], [1]])
+                middle, gap = np.median(eta, axis=0), eta[rng.choice(gaps.ravel())]
+                self._look_for_phases([middle + shares * (gap - middle)], rng)
                 if len(self.strata) > 1:
                     continue
             midpoints = [p[gaps].mean(1).astype(p.dtype) for p in stratum.anchors]
