@@ -318,8 +318,10 @@ def test_centred_hierarchy_with_mixture_and_missing_values(rng):
         return model
 
     names = ["effect", "spread", "centres", "w", "y_unobserved"]
-    idata = iscl.sample(4000, model=build(False), **QUIET)
-    assert_posterior(idata, names, *moments(pm.sample(4000, model=build(True), **QUIET), names))
+    # At the usual step size, chains stick in the funnel under either model.
+    options = QUIET | {"draws": 4000, "target_accept": 0.95}
+    idata = iscl.sample(model=build(False), **options)
+    assert_posterior(idata, names, *moments(pm.sample(model=build(True), **options), names))
     assert idata["iscl/pools/y_observed"].sizes["row"] == 6
     assert iscl.summary(idata).loc["effect[c]", "mcse_z"] > 0
 
