@@ -50,10 +50,14 @@ def seconds(model):
     return {name: run.seconds for name, run in runs.items()}
 
 
-def wall_seconds(model, cores):
-    start = time.perf_counter()
-    iscl.fit(model=model, cores=cores, **QUIET)
-    return time.perf_counter() - start
+def two_cores(model):
+    def wall_seconds(cores):
+        start = time.perf_counter()
+        iscl.fit(model=model, cores=cores, **QUIET)
+        return time.perf_counter() - start
+
+    one, two = wall_seconds(1), wall_seconds(2)
+    return {"1 core": one, "2 cores": two, "ratio": one / two}
 
 
 def main():
@@ -62,8 +66,4 @@ def main():
         small, large = seconds(build(1000)), seconds(build(10_000))
         rows = [{"call": call, "1,000": small[call], "10,000": large[call]} for call in small]
         print_table(f"CPU seconds by size: {build.__name__}", rows)
-    model = image(90_000)
-    one, two = wall_seconds(model, 1), wall_seconds(model, 2)
-    print_table(
-        "Wall seconds of fit on a 300 x 300 image", [{"1 core": one, "2": two, "ratio": one / two}]
-    )
+    print_table("Wall seconds of fit on a 300 x 300 image", [two_cores(image(90_000))])

@@ -63,9 +63,9 @@ def heather():
     return model, lambda eta: np.where(abs(eta[:, 0] - 1) < 1, 0, -np.inf)
 
 
-def posterior(build, **options):
+def posterior(build, seed=1, **options):
     model, _ = build()
-    idata = iscl.sample(model=model, random_seed=1, cores=1, progressbar=False, **options)
+    idata = iscl.sample(model=model, random_seed=seed, cores=1, progressbar=False, **options)
     draws = np.column_stack([idata["posterior"][rv.name].values.ravel() for rv in model.free_RVs])
     return draws, effective_draws(idata)
 
@@ -73,7 +73,7 @@ def posterior(build, **options):
 def compare(build, steps, long_run):
     model, log_prior = build()
     measure_alone(posterior, build)
-    runs = {"default": measure_alone(posterior, build)}
+    runs = {f"seed {seed}": measure_alone(posterior, build, seed) for seed in (1, 2, 3)}
     runs[f"{long_run}"] = measure_alone(posterior, build, **long_run)
     draws = runs[f"{long_run}"].result[0]
     mean, cov = draws.mean(0), np.atleast_2d(np.cov(draws.T))

@@ -101,7 +101,7 @@ def _first_point(
     )
 
 
-def _degenerate(objective: Objective, point: np.ndarray) -> DegenerateError:
+def degenerate_error(objective: Objective, point: np.ndarray) -> DegenerateError:
     names = ", ".join(normaliser.name for normaliser in objective.simulated)
     return DegenerateError(
         f"{names}: the model is degenerate. No parameter values give draws that resemble the data: "
@@ -218,5 +218,5 @@ def approach(
             return again
         climber.return_to(stalled)
     if optimum is None:
-        raise _degenerate(objective, climber.point)
+        raise degenerate_error(objective, climber.point)
     return optimum

@@ -5,13 +5,12 @@ from scipy.special import softmax
 
 from pymc_iscl.errors import DegenerateError
 from pymc_iscl.inference.accuracy import MANY_PARAMETERS, MANY_POINTS, Sample
-from pymc_iscl.inference.approach import approach
+from pymc_iscl.inference.approach import approach, degenerate_error
 from pymc_iscl.inference.chain_effort import add_chains, condense
 from pymc_iscl.inference.hidden import Hidden
 from pymc_iscl.inference.mode import describe
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
-from pymc_iscl.partition.chain_pool import SHORT_RUN
 
 _MAX_ROUNDS, _MAX_HIDDEN_ROUNDS = 16, 6
 _DRAWS = 256
@@ -77,7 +76,7 @@ def spread_chains(
 ) -> None:
     """Add short chains over a sample, for a rough log Zhat there."""
     for normaliser, targets, sensitivity in objective.simulated_terms_at(sample.points):
-        add_chains(normaliser, targets, sample, 64 * SHORT_RUN, rng, scout)
+        add_chains(normaliser, targets, sample, 0.0, rng, scout)
         condense(
             normaliser, targets, sensitivity, sample, 0.1 * normaliser.counts.mean() ** 0.5, rng
         )
@@ -111,6 +110,7 @@ def cover(
     if hidden.latents and objective.kind == "posterior":
         return _cover_hidden(hidden, objective.variables.initial if start is None else start)
     optimum = approach(objective, objective.variables.initial, start, rng)
+    has_stalled = not optimum.converged and objective.kind != "likelihood"
     sample = normal_sample(optimum, 1.0 if objective.kind == "posterior" else 0.5, rng)
     # With n observations, a pool reaches root n times as many posterior sds.
     stretch = np.sqrt(min(n.counts.mean() for n in objective.simulated))
@@ -128,4 +128,6 @@ def cover(
             f"far outweighs them.{describe(objective, optimum.point)} Use terms that saturate (in "
             "a network, gwesp for triangle and gwdegree for kstar)."
         )
+    if has_stalled and optimum.interrupted:
+        raise degenerate_error(objective, optimum.point)
     return optimum, sample

@@ -195,8 +195,8 @@ class ChainPool:
             self._simulate(stratum, midpoints, stratum.rows[gaps[:, 1]], 2 * SHORT_RUN, rng)
         raise DegenerateError(
             "the draws at plausible parameter values do not overlap, so their normalisers cannot "
-            "be compared. The model jumps between phases there, or has too many parameters for "
-            "one observation. Use tighter priors or fewer terms."
+            "be compared. The model is degenerate, jumping between phases there, or has too many "
+            "parameters for one observation. Use tighter priors or fewer terms."
         )
 
     def _tie(self, stratum: Stratum, centre: Params, rng: np.random.Generator) -> None:
@@ -232,8 +232,8 @@ class ChainPool:
     def _add_stratum(self, label: str, centre: np.ndarray) -> Stratum:
         if len(self.strata) == _MAX_PHASES:
             raise DegenerateError(
-                f"the model has more than {_MAX_PHASES} phases that its chains cannot cross, the "
-                f"last one near {label}. Use priors that weaken its interactions."
+                f"the model is degenerate: it has more than {_MAX_PHASES} phases that its chains "
+                f"cannot cross, the last one near {label}. Use priors that weaken its interactions."
             )
         self.strata.append(Stratum(label, self.recorder, centre))
         centres = np.array([stratum.centre.ravel() for stratum in self.strata], dtype=float)
