@@ -13,6 +13,7 @@ from pymc_iscl.inference.problem import Problem
 from pymc_iscl.inference.surface import Criterion
 
 _CANDIDATES, _CLIMBS = 24, 3
+_MANY_ROWS = 5000
 # A start lies in the basin of a known minimum if the cost falls all the way to it.
 _STOPS = (0.2, 0.45, 0.7, 0.9)
 
@@ -95,8 +96,11 @@ def search(
     )
     start = finite_start(criterion, criterion.extended(start), rng)
     found = Found(criterion, maximise(criterion, start, criterion.free), builders)
-    is_convex = method.is_convex and all(each.is_log_linear for each in observations)
-    if (is_convex or is_pilot) and found.is_sound:
+    # With many rows, a consistent cost is lowest next to a convex pilot's estimate.
+    is_led = pilot and pilot.is_convex and not method.bias
+    is_plain = method.is_convex or (is_led and min(map(len, observations)) >= _MANY_ROWS)
+    is_plain = is_plain and all(each.is_log_linear for each in observations)
+    if (is_plain or is_pilot) and found.is_sound:
         return found
     return replace(found, optimum=_restarted(criterion, found.optimum, rng))
 

@@ -39,10 +39,14 @@ type RowGraph = Callable[..., tuple[TensorVariable, TensorVariable]]
 @numba.njit(cache=True, nogil=True)
 def _by_frame(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows in order of frame, and where each frame starts and ends among them."""
-    edges, order = np.zeros(frames.max() + 3, np.int64), np.empty(len(frames), np.int64)
-    if len(edges) == 3:
+    # These loops vectorise, where Numba's own max and arange do not.
+    last, order = 0, np.empty(len(frames), np.int64)
+    for row in range(len(frames)):
+        last, order[row] = max(last, frames[row]), row
+    edges = np.zeros(last + 3, np.int64)
+    if last == 0:
         edges[1] = len(frames)
-        return np.arange(len(frames)), edges[:2]
+        return order, edges[:2]
     for frame in frames:
         edges[frame + 2] += 1
     for frame in range(2, len(edges)):
@@ -174,7 +178,7 @@ def _for_numba(op: AcrossRows, node: Apply, **_: Any) -> tuple[Callable[..., Any
         return result[0], result[1:]
 
     # The key is all that PyTensor's disk cache knows of this code: change them together.
-    return value_and_slopes, key and f"iscl-across-rows-2-{op.interpolates}-{key}"
+    return value_and_slopes, key and f"iscl-across-rows-3-{op.interpolates}-{key}"
 
 
 @node_rewriter([AcrossRows])

@@ -86,7 +86,7 @@ def plot_coverage(
     ]
     labels = element_labels(points[0])[:_MAX_ENTRIES]
     values = np.array([objective.variables.join(list(point.values())) for point in points])
-    errors = np.nan_to_num(errors, nan=np.inf).clip(1e-3, 10)
+    errors = np.nan_to_num(errors, nan=np.inf).clip(1e-2, 10)
     if len(labels) == 1:
         values, labels = np.c_[values, errors], [*labels, "error"]
     pairs = list(combinations(range(len(labels)), 2))
@@ -95,7 +95,9 @@ def plot_coverage(
     figure, grid = plt.subplots(*shape, figsize=size, squeeze=False, layout="constrained")
     for axes, pair in zip(grid.flat, pairs, strict=True):
         x, y = values[:, pair].T
-        dots = axes.scatter(x, y, c=errors, s=22, cmap="RdYlBu_r", norm=LogNorm(1e-3, 10))
+        # The smallest errors go on top, or points far out along other axes would hide them.
+        order, norm = np.argsort(-errors), LogNorm(1e-2, 10)
+        dots = axes.scatter(x[order], y[order], c=errors[order], s=22, cmap="RdYlBu_r", norm=norm)
         axes.plot(x[: len(draws)], y[: len(draws)], "k.", markersize=1.5, label="posterior draws")
         axes.set(xlabel=labels[pair[0]], ylabel=labels[pair[1]])
     grid.flat[0].legend(markerscale=4)

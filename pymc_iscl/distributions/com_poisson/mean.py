@@ -78,7 +78,7 @@ def _vectorize(op: LogRate, node: Apply, *inputs: TensorVariable) -> list[Variab
 @register_funcify_and_cache_key(LogRate)
 def _for_numba(op: LogRate, node: Apply, **_: Any) -> tuple[Callable[..., Any], str]:
     # The key is all that PyTensor's disk cache knows of this code: change them together.
-    return _solver(numba_njit), "iscl-log-rate-3"
+    return _solver(numba_njit), "iscl-log-rate-4"
 
 
 def _for_jax(op: LogRate, **_: Any) -> Callable[..., Any]:
