@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import stats
 from scipy.special import expit
 
 import pymc_iscl as iscl
@@ -49,7 +50,11 @@ def test_sampling_gives_the_same_widths(name, method):
     model, chosen = MODELS[name].simulated(200, 0), resolved(method, 0)
     table = iscl.fit(chosen, model=model, **QUIET).summary()
     idata = iscl.sample(1500, method=chosen, model=model, chains=2, cores=1, quiet=True, **QUIET)
-    ratios = moments(idata, table.index)[1] / table["stderr"].to_numpy()
+    widths = moments(idata, table.index)[1]
+    if method not in FAMILY:
+        # These costs are lopsided in a scale parameter, and only their curvature is calibrated.
+        widths = [stats.iqr(idata["posterior"][name], scale="normal") for name in table.index]
+    ratios = widths / table["stderr"].to_numpy()
     print(f"\nwidths: {name}, {method}: {ratios.round(3)}")
     np.testing.assert_allclose(ratios, 1, atol=0.1)
 
