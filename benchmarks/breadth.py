@@ -1,6 +1,10 @@
-"""Each entry point at a usual size and at ten times it; and the gain from a second core."""
+"""Each entry point at a usual size and at ten times it; a second core; and a first call."""
 
+import os
+import subprocess
+import sys
 import time
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pymc as pm
@@ -60,7 +64,18 @@ def two_cores(model):
     return {"1 core": one, "2 cores": two, "ratio": one / two}
 
 
+def first_and_second_call(build):
+    """CPU seconds of a whole script, imports included, with empty disk caches and then again."""
+    script = f"from benchmarks.breadth import *; iscl.sample(model={build}(1000), quiet=True)"
+    with TemporaryDirectory() as cache:
+        places = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+        command, options = [sys.executable, "-c", script], {"env": os.environ | places}
+        cold, warm = (measure(subprocess.run, command, check=True, **options) for _ in range(2))
+    return {"model": build, "cold": cold.seconds, "warm": warm.seconds}
+
+
 def main():
+    print_table("A new process", map(first_and_second_call, ("selected_sample", "image")))
     for build in (selected_sample, image):
         seconds(build(500))
         small, large = seconds(build(1000)), seconds(build(10_000))

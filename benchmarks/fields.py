@@ -1,4 +1,4 @@
-"""An Ising network of 18 items beside enumeration written by hand in PyMC."""
+"""An Ising network of 18 items beside enumeration written by hand in PyMC; a large image."""
 
 import timeit
 from functools import partial
@@ -46,6 +46,13 @@ def whole_call():
     return effective_draws(idata), int(idata["sample_stats"]["n_steps"].sum())
 
 
+def large_image():
+    [observed] = iscl.simulate(iscl.Potts.dist(0.7, 2, shape=(1000, 1000)), random_seed=1)
+    with pm.Model():
+        iscl.Potts("y", pm.Uniform("beta", 0, 2), observed=observed)
+        return effective_draws(iscl.sample(cores=1, random_seed=1, quiet=True))
+
+
 def main():
     ours, theirs = (measure_alone(gradient_seconds, kind).result for kind in ("Ising", "by hand"))
     print_table(
@@ -58,3 +65,6 @@ def main():
     row = {"CPU s": seconds, "ESS": ess, "peak MB": run.peak_mb}
     row |= {"by hand, forecast s": n_gradients * theirs, "ratio": n_gradients * theirs / seconds}
     print_table("The whole call, 2 chains of 1,000 draws", [row])
+    run = measure_alone(large_image)
+    row = {"CPU s": run.seconds, "ESS": run.result, "peak MB": run.peak_mb}
+    print_table("Potts, 1,000 x 1,000, with the draw of the image", [row])

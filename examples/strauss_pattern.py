@@ -32,7 +32,7 @@ def main(draws, radii):
         with build(radius, points):
             idata = iscl.sample(draws, random_seed=1)
             evidence = iscl.log_evidence(idata, random_seed=1)
-        label = f"radius {radius}: log evidence {evidence.value:.1f} ± {evidence.se:.1f}"
+        label = f"radius {radius}: log evidence {evidence.value:.2f} ± {evidence.se:.2f}"
         print(label)
         beta, gamma = (idata["posterior"][name].values.ravel() for name in ("beta", "gamma"))
         right.scatter(beta, gamma, s=3, alpha=0.4, label=label)

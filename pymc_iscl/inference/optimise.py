@@ -118,6 +118,7 @@ def _ascend(
     return best_step, False
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def maximise(
     function: ValueAndGradient,
     point: np.ndarray,
