@@ -84,7 +84,9 @@ def fit_cost(
     for point in (optimum.point, variables.initial):
         for each, params in zip(observations, problem.params_at(point), strict=True):
             method.check(each, params)
-    problem_text = criterion.doubt(optimum.point) or irregularity(criterion, optimum, variables)
+    problem_text = criterion.doubt(optimum.point) or irregularity(
+        criterion, optimum, variables, found.has_sound_pilot
+    )
     covariance = monte_carlo = np.full((n_free, n_free), np.nan)
     if not problem_text:
         optimum = polish(criterion, optimum, STEP)

@@ -65,23 +65,29 @@ def _runaway_axes(function: ValueAndGradient, point: np.ndarray, initial: np.nda
     return np.eye(len(point))[:, runaway]
 
 
-def irregularity(function: ValueAndGradient, optimum: Optimum, variables: Variables) -> str:
-    """What keeps an optimum from being a regular interior one; empty if nothing does."""
+def irregularity(
+    function: ValueAndGradient, optimum: Optimum, variables: Variables, is_identified: bool = False
+) -> str:
+    """What keeps an optimum from being a regular interior one; empty if nothing does.
+
+    If another method shows that the model ``is_identified``, a ridge is the way to infinity.
+    """
     if is_regular(function, optimum):
         return ""
     shares = falls(function, optimum)
     flat, steep = shares < 0.2, shares > 5
+    # Along a curved ridge the curvature is zero, yet a straight step falls off on both sides.
+    ridge = flat.all(0) | steep.all(0)
     runaway = _runaway_axes(function, optimum.point, variables.initial)
     if not runaway.size:
-        runaway = optimum.root[:, flat.any(0) & ~flat.all(0)]
+        runaway = optimum.root[:, (flat.any(0) & ~flat.all(0)) | (ridge & is_identified)]
     if runaway.size:
         names = culprits(variables, optimum.point, runaway)
         return (
             f"The optimum is at a bound or at infinity in {names}, so there are no standard "
             "errors. A prior that vanishes there, or iscl.sample, gives a finite answer."
         )
-    # Along a curved ridge the curvature is zero, yet a straight step falls off on both sides.
-    if (ridge := flat.all(0) | steep.all(0)).any() and optimum.converged:
+    if ridge.any() and optimum.converged:
         names = culprits(variables, optimum.point, optimum.root[:, ridge])
         raise NotIdentifiedError(
             f"{names}: not identified, because the data cannot tell apart values along a line "

@@ -25,6 +25,7 @@ class Found:
     criterion: Criterion
     optimum: Optimum
     builders: list[Callable[[Observations], Cost]]
+    has_sound_pilot: bool
 
     @property
     def is_sound(self) -> bool:
@@ -82,12 +83,13 @@ def search(
     rng: np.random.Generator,
     is_pilot: bool = False,
 ) -> Found:
-    start, pilot = problem.variables.initial, method.pilot
+    start, pilot, has_sound_pilot = problem.variables.initial, method.pilot, False
     anchors: list[Anchor | None] = [None] * len(observations)
     if pilot and not any(map(pilot.obstacle, observations)):
         first = search(problem, pilot, observations, priors, rng, is_pilot=True)
         anchors = list(first.criterion.anchors(first.optimum))
-        start = first.optimum.point if first.is_sound else start
+        if has_sound_pilot := first.is_sound:
+            start = first.optimum.point
     pairs = zip(observations, anchors, strict=True)
     builders = [method.costs(each, anchor, rng) for each, anchor in pairs]
     costs = [build(each) for build, each in zip(builders, observations, strict=True)]
@@ -95,9 +97,9 @@ def search(
         problem, costs, priors, 1 / float(np.mean([*map(method.unit, observations)]))
     )
     start = finite_start(criterion, criterion.extended(start), rng)
-    found = Found(criterion, maximise(criterion, start, criterion.free), builders)
+    found = Found(criterion, maximise(criterion, start, criterion.free), builders, has_sound_pilot)
     # With many rows, a consistent cost is lowest next to a convex pilot's estimate.
-    is_led = pilot and pilot.is_convex and not method.bias
+    is_led = has_sound_pilot and pilot and pilot.is_convex and not method.bias
     is_plain = method.is_convex or (is_led and min(map(len, observations)) >= _MANY_ROWS)
     is_plain = is_plain and all(each.is_log_linear for each in observations)
     if (is_plain or is_pilot) and found.is_sound:
@@ -110,4 +112,4 @@ def rescaled(found: Found, factor: float) -> Found:
     criterion = replace(found.criterion, scale=found.criterion.scale * factor)
     root = found.optimum.root / np.sqrt(factor)
     optimum = maximise(criterion, found.optimum.point, criterion.free, root)
-    return Found(criterion, optimum, found.builders)
+    return replace(found, criterion=criterion, optimum=optimum)

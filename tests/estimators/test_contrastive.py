@@ -4,9 +4,10 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 import pymc_iscl as iscl
+from benchmarks.estimators import MODELS
 from pymc_iscl.errors import NotIdentifiedError, UnsupportedError
 from pymc_iscl.estimators import Contrastive
 from pymc_iscl.graphs import ArrayFunction
@@ -237,3 +238,17 @@ def test_a_mixture_lists_the_methods_that_apply():
 def test_bad_arguments_are_explained(error, match, call):
     with MODEL, pytest.raises(error, match=match):
         call()
+
+
+def test_a_cost_that_runs_off_is_not_blamed_on_the_model():
+    log_phi, statistics, support, states, truth = MODELS["Ising model, 15 parameters"]
+    rows = np.random.default_rng(0).choice(32, 1000, p=softmax(statistics(states) @ truth))
+    model = model_of(
+        lambda: [pm.Normal("theta", 1, 100, shape=15)],
+        log_phi,
+        support,
+        states[rows],
+        signature="(k)->(d)",
+    )
+    estimate = iscl.fit("IS-Rec-Mix-2", model=model, random_seed=0, progressbar=False)
+    assert not estimate.converged and "at infinity" in estimate.message
