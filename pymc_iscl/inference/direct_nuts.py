@@ -78,7 +78,8 @@ def sample_directly(
     if not 0 < nuts.get("target_accept", 0.8) < 1:
         raise ValueError(f"target_accept must be in (0, 1), got {nuts['target_accept']}.")
     if not quiet:
-        _log.info(f"NUTS[nutpie]: {model.free_RVs}")
+        again = f"; the chains mix slowly, so keeping 1 draw in {thin} of a longer run"
+        _log.info(f"NUTS[nutpie]: {model.free_RVs}{again * (thin > 1)}")
     variables = Variables(model, rng)
     first, density = variables.flat(start), compile_density(variables)
     # nutpie refuses a start at which a slope is exactly zero, as it can be at a mode.
