@@ -289,7 +289,8 @@ def test_pool_is_refined_when_the_draws_leave_it():
 
 def test_centred_hierarchy_with_mixture_and_missing_values(rng):
     group = np.arange(60) % 6
-    counts = rng.gamma(3, np.exp(rng.normal(0, 0.7, 6))[group])
+    # Groups that are alike would make a funnel, in which chains stick under either model.
+    counts = rng.gamma(3, np.exp(np.linspace(-1, 1, 6))[group])
     counts[[3, 17]] = np.nan
     humps = two_humps(80)
 
@@ -318,10 +319,8 @@ def test_centred_hierarchy_with_mixture_and_missing_values(rng):
         return model
 
     names = ["effect", "spread", "centres", "w", "y_unobserved"]
-    # At the usual step size, chains stick in the funnel under either model.
-    options = QUIET | {"draws": 4000, "target_accept": 0.95}
-    idata = iscl.sample(model=build(False), **options)
-    assert_posterior(idata, names, *moments(pm.sample(model=build(True), **options), names))
+    idata = iscl.sample(4000, model=build(False), **QUIET)
+    assert_posterior(idata, names, *moments(pm.sample(4000, model=build(True), **QUIET), names))
     assert idata["iscl/pools/y_observed"].sizes["row"] == 6
     assert iscl.summary(idata).loc["effect[c]", "mcse_z"] > 0
 
