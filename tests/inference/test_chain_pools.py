@@ -158,5 +158,5 @@ def test_the_diagnostic_plots_show_the_errors(strip):
     np.testing.assert_allclose(bars, row[["mcse_mean", "mcse_z"]].astype(float) / row["sd"])
     betas, errors = iscl.plot_coverage(idata).axes[0].collections[0].get_offsets().data.T
     distances = np.abs(betas - row["mean"]) / row["sd"]
-    assert errors[distances < 2].max() < min(0.2, errors[distances > 6].max() / 2)
+    assert errors[distances < 2].max() < 0.2 < errors[distances > 6].max()
     plt.close("all")

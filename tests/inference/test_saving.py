@@ -105,12 +105,10 @@ def test_an_interrupt_keeps_the_finished_chains(sweeps, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr("pymc_iscl.inference.chain_effort.chain_error", interrupt)
             iscl.prepare(**QUIET)
+        before = sum(sweeps)
         sweeps.clear()
         iscl.fit(**QUIET)
-    resumed = sum(sweeps)
-    sweeps.clear()
-    iscl.fit(model=network(), **QUIET)
-    assert resumed < sum(sweeps) / 2
+    assert sum(sweeps) < before / 2
 
 
 def test_a_version_1_file_is_still_read():
