@@ -8,7 +8,8 @@ from typing import ClassVar
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.estimators.observations import Formula, Observations, Params, Tables, Tensors
+from pymc_iscl.energy.trace import Params
+from pymc_iscl.estimators.observations import Formula, Observations, Tables, Tensors
 
 # Says what a method lacks in some observations, or gives "" if it lacks nothing.
 type Need = Callable[[Observations], str]

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import PrecisionError
-from pymc_iscl.estimators.observations import Observations, Params
+from pymc_iscl.estimators.observations import Observations
 from pymc_iscl.simulation.driver import Driver
 
 # Nominal seconds that one stage of a simulation may take.

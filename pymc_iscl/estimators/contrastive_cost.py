@@ -10,18 +10,12 @@ from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distinct import as_table, tally
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.estimators.base import Anchor, FormulaCost, Influence, PartitionEstimate
 from pymc_iscl.estimators.contrast import Form, log_mean, point_costs
 from pymc_iscl.estimators.losses import Loss
-from pymc_iscl.estimators.observations import (
-    Observations,
-    Params,
-    Tables,
-    Tensors,
-    log_phi,
-    take,
-)
+from pymc_iscl.estimators.observations import Observations, Tables, Tensors, log_phi, take
 from pymc_iscl.partition.fixed import points_in_support
 from pymc_iscl.partition.grid import MODERATE
 from pymc_iscl.partition.moving import MovingProposal, move

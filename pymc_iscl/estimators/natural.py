@@ -7,8 +7,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy import Split
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.base import Anchor, Cost, Influence
-from pymc_iscl.estimators.observations import Observations, Params, Tables, Tensors
+from pymc_iscl.estimators.observations import Observations, Tables, Tensors
 from pymc_iscl.term import Term
 
 

@@ -12,13 +12,12 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distinct import tally
 from pymc_iscl.energy import Split, find_split
-from pymc_iscl.energy.trace import batched
+from pymc_iscl.energy.trace import Params, batched
 from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.partition.reference import site_labels
 from pymc_iscl.term import Term
 
-# A term's parameters: each is (1, *core) if all observations share it, and otherwise (N, *core).
-type Params = Sequence[np.ndarray]
+# Each of a term's parameters is (1, *core) if all observations share it, and otherwise (N, *core).
 type Tensors = Sequence[TensorVariable]
 type Tables = Mapping[str, Any]
 

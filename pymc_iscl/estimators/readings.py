@@ -9,11 +9,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.base import Anchor, has_few_rows
 from pymc_iscl.estimators.chains import Chains
 from pymc_iscl.estimators.observations import (
     Observations,
-    Params,
     Tables,
     Tensors,
     log_phi,
@@ -181,8 +181,9 @@ def read_contrasts(
     copies = max(2, ceil(min(size, chains.affordable(sweeps)) / n_rows))
     draws, falls, later = _contrasts(chains, [observations], anchor, sweeps, copies, 1 + is_last)
     slope, scatter, within = _spreads(falls, n_rows)
+    gain = _inverse(slope)
     # Wild observations raise the first leg's slope with the scatter, which would hide them.
-    gain, steady_gain = _inverse(slope), _inverse(_spreads(later, n_rows)[0])
+    steady_gain = _inverse(_spreads(later, n_rows)[0]) if is_last else gain
     covariance = steady_gain @ scatter @ steady_gain
     if is_last and has_few_rows(n_rows, len(slope)):
         count = ceil(max(_POPULATION, 3 * len(slope)) / n_rows)

@@ -5,8 +5,9 @@ from math import ceil, prod
 
 import numpy as np
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.chains import Chains
-from pymc_iscl.estimators.observations import Observations, Params
+from pymc_iscl.estimators.observations import Observations
 from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.on_demand import Resolver
 from pymc_iscl.partition.resampling import draw

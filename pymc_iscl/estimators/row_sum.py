@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.base import Anchor, Cost, Influence
-from pymc_iscl.estimators.observations import Observations, Params, Tables, Tensors, take
+from pymc_iscl.estimators.observations import Observations, Tables, Tensors, take
 from pymc_iscl.graphs import chunks
 from pymc_iscl.term import Term
 

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy import Split
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators import needs
 from pymc_iscl.estimators.base import Anchor, Cost, CostMethod, Influence
 from pymc_iscl.estimators.geometry import (
@@ -20,7 +21,7 @@ from pymc_iscl.estimators.geometry import (
     typical_square,
 )
 from pymc_iscl.estimators.natural import NaturalCost, statistics
-from pymc_iscl.estimators.observations import Observations, Params, Tables, Tensors, log_phi
+from pymc_iscl.estimators.observations import Observations, Tables, Tensors, log_phi
 from pymc_iscl.estimators.row_sum import RowSum
 from pymc_iscl.estimators.smoothness import check_smooth
 from pymc_iscl.graphs import chunks

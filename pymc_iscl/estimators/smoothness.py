@@ -4,8 +4,9 @@ import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.traversal import ancestors
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import UnsupportedError
-from pymc_iscl.estimators.observations import Observations, Params
+from pymc_iscl.estimators.observations import Observations
 
 _ROUGH = (
     *(ps.Abs, ps.Sign, ps.Clip, ps.Maximum, ps.Minimum, ps.LogicalComparison),

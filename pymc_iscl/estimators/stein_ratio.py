@@ -11,18 +11,12 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.estimators import needs
 from pymc_iscl.estimators.base import Anchor, Cost, CostMethod, Influence
 from pymc_iscl.estimators.geometry import derivatives, fields, score_along_fields
-from pymc_iscl.estimators.observations import (
-    Observations,
-    Params,
-    Tables,
-    Tensors,
-    log_phi,
-    of_events,
-)
+from pymc_iscl.estimators.observations import Observations, Tables, Tensors, log_phi, of_events
 from pymc_iscl.estimators.score_matching import ScoreMatching, SmoothMethod
 from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.partition.reference import robust_spread

@@ -29,10 +29,10 @@ def with_more_chains(objective: Objective, kwargs: dict[str, Any]) -> dict[str, 
 
 def thinning(objective: Objective, idata: xr.DataTree) -> int:
     """How many times longer a run should be, if it mixed slowly, as it does beside a wall."""
-    import arviz as az  # Slow to import.
-
     if not _is_cheap(objective) or idata["posterior"].sizes["draw"] < 100:
         return 1
+    import arviz as az  # Slow to import.
+
     names, steps = [rv.name for rv in objective.model.free_RVs], idata["sample_stats"]["n_steps"]
     with np.errstate(all="ignore"):
         sizes = az.ess(idata["posterior"].to_dataset()[names])

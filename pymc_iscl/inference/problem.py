@@ -16,7 +16,8 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.distributions.rows import RowIndex, flatten_data
 from pymc_iscl.distributions.stamp import digest
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
-from pymc_iscl.estimators.observations import Observations, Params, by_row
+from pymc_iscl.energy.trace import Params
+from pymc_iscl.estimators.observations import Observations, by_row
 from pymc_iscl.graphs import ArrayFunction, evaluate
 from pymc_iscl.inference.objective import check_observations, is_imputed
 from pymc_iscl.inference.variables import Variables

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import linalg
 from scipy.special import softmax
 
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.base import Anchor
 from pymc_iscl.estimators.chains import Chains
-from pymc_iscl.estimators.observations import Observations, Params
+from pymc_iscl.estimators.observations import Observations
 from pymc_iscl.estimators.readings import Draws, Reading
 from pymc_iscl.estimators.stochastic import SimulationMethod, StochasticApproximation
 from pymc_iscl.inference.estimate import Estimate

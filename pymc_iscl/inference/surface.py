@@ -8,8 +8,8 @@ import numpy as np
 
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.base import Anchor, Cost, PartitionEstimate
-from pymc_iscl.estimators.observations import Params
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, ValueAndGradient
 from pymc_iscl.inference.problem import Problem

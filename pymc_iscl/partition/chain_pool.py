@@ -24,7 +24,9 @@ MAX_BYTES = 2**30
 _MAX_PAIRS = 2048
 _MAX_BISECTIONS = 12
 _MAX_PHASES = 4
-_SIDE_ANCHORS, _REMOTE = 6, 30
+_SIDE_ANCHORS = 6
+# A point this many median distances out lies behind a wall.
+_REMOTE = 30
 _BRIDGE_SECONDS = 60
 # An extreme that is this many nats below a known point cannot matter.
 _NEGLIGIBLE = 40.0
@@ -81,8 +83,10 @@ class ChainPool:
     @property
     def has_wall(self) -> bool:
         """Whether another phase cuts the posterior off, as a family's remotest points show."""
-        if len(self.strata) > 1 or not isinstance(self.simulator, Family):
-            return len(self.strata) > 1
+        if len(self.strata) > 1:
+            return True
+        if not isinstance(self.simulator, Family):
+            return False
         distances = np.abs(self.main.points - np.median(self.main.points, axis=0))
         return bool(np.any(distances.max(0) > _REMOTE * (np.median(distances, axis=0) + 1)))
 

@@ -9,9 +9,9 @@ from scipy import special
 import pymc_iscl as iscl
 from pymc_iscl import ergm
 from tests.distributions.ergm.cases import TERMS, TRIANGLES, build, network, reference
+from tests.helpers import QUIET
 
 pytestmark = pytest.mark.validation
-QUIET = {"random_seed": 1, "progressbar": False}
 
 
 def assert_posterior(idata, expected):
@@ -26,7 +26,8 @@ def test_reference_posteriors(name, public_data):
     with build(network(name, public_data), TERMS[name]):
         idata = iscl.sample(cores=1, **QUIET)
     assert_posterior(idata, reference(name)["posterior"])
-    assert iscl.diagnose(idata).ok and iscl.diagnose(idata).ess_bulk > 1000
+    diagnosis = iscl.diagnose(idata)
+    assert diagnosis.ok and diagnosis.ess_bulk > 1000
 
 
 @pytest.mark.parametrize("name", TERMS)
