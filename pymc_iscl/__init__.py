@@ -7,6 +7,7 @@ from pymc_iscl.distributions.ergm import ERGM
 from pymc_iscl.distributions.exponential_family import ExponentialFamily
 from pymc_iscl.distributions.fields.ising import Ising
 from pymc_iscl.distributions.fields.potts import Potts
+from pymc_iscl.distributions.log_partition import log_partition
 from pymc_iscl.distributions.strauss import Strauss
 from pymc_iscl.distributions.unnormalized import Unnormalized
 from pymc_iscl.errors import ISCLError
@@ -22,7 +23,6 @@ from pymc_iscl.inference.prepare import prepare
 from pymc_iscl.inference.sample import sample
 from pymc_iscl.inference.saving import load_pools, save_pools
 from pymc_iscl.inference.simulate import simulate
-from pymc_iscl.partition.general import log_partition
 from pymc_iscl.partition.moving import MovingProposal
 from pymc_iscl.partition.optimal import OptimalProposal, optimal_pool
 from pymc_iscl.partition.pool import Pool

@@ -199,6 +199,10 @@ class Normaliser:
         frames = np.tile(plan.frame_of_row, targets.shape[0])
         return self.path.log_z(tables, targets.flat, frames).reshape(targets.shape)
 
+    def total_offset(self) -> TensorVariable | float:
+        """The constant by which the sum from `logp` is too high."""
+        return 0.0
+
     def logp(
         self,
         value: TensorVariable,

@@ -115,6 +115,11 @@ class SimulatedNormaliser(Normaliser):
         centre = targets.at(0, slice(None))
         self.anchoring = Anchoring(self.name, self.pool, centre, self.counts.sum(), rng)
 
+    def total_offset(self) -> TensorVariable | float:
+        if self.anchoring is None or self.pool.absolute:
+            return 0.0
+        return MissingConstants(self.anchoring, folds=True)() @ self.counts
+
     def logp(
         self,
         value: TensorVariable,

@@ -1,17 +1,21 @@
 """A marker that shows where a term's log density stands in a model's graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Reshape
 
+from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.term import Term
 
 
@@ -43,8 +47,30 @@ class Site(Op):
 
 
 @_vectorize_node.register(Site)
-def _vectorize(op: Site, node: Apply, pointwise: Variable, *_: Variable) -> list[Variable]:
-    return [pointwise]
+def _vectorize(op: Site, node: Apply, pointwise: Variable, *inputs: Variable) -> list[Variable]:
+    if op.normaliser or op.term.pool is None:
+        return [pointwise]
+    # The error of a given pool is still to be measured, so its marker stays.
+    cores = (len(op.term.value_support.shape), *op.term.energy.signature.param_ndims)
+    aligned = []
+    for new, old, core in zip(inputs[1:], node.inputs[2:], cores, strict=True):
+        added, lacking = new.ndim - old.ndim, node.outputs[0].ndim - (old.ndim - core)
+        aligned.append(pt.expand_dims(new, tuple(range(added, added + lacking))))
+    return [op(pointwise, pointwise.sum(), *aligned)]
+
+
+def refuse_hidden(graphs: Sequence[Variable], is_inner: bool = False) -> None:
+    """Raise if a given pool is used where its error cannot be measured."""
+    for node in toposort(graphs):
+        if isinstance(node.op, HasInnerGraph):
+            refuse_hidden(node.op.inner_outputs, True)
+        elif isinstance(node.op, Site):
+            refuse_hidden([node.op.term.energy.output], True)
+            if is_inner and node.op.term.pool:
+                raise UnsupportedError(
+                    "The error of a pool inside a scan or inside another log_phi cannot be "
+                    "measured. Call log_partition once, outside it, on a batch of parameters."
+                )
 
 
 def unravelled(factor: Variable) -> Variable:

@@ -19,7 +19,13 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import convert_observed
 from pymc_iscl.distributions.site import Site
-from pymc_iscl.distributions.stamp import Stamp
+from pymc_iscl.distributions.stamp import (
+    Stamp,
+    calling_model,
+    data_of,
+    one_while_unchanged,
+    without_z,
+)
 from pymc_iscl.distributions.unprepared import DrawEvents, OnDemandLogZ, Source
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.trace import as_parameter
@@ -88,9 +94,16 @@ def _logp(
     **_: Any,
 ) -> TensorVariable:
     [value] = values
+    if without_z.get():
+        return op.term.log_phi(op.term.reduce(value), params)
+    model = calling_model() if op.prepared else None
     for stamp, normaliser in op.prepared:
-        if stamp.matches(value, params):
-            return Site(op.term, normaliser)(*normaliser.logp(value, params), value, *params)
+        if stamp.matches(value, params, model):
+            pointwise, total = normaliser.logp(value, params)
+            if stamp.factors is not None:
+                one = one_while_unchanged(data_of(model) if model else [])
+                pointwise, total = one * pointwise, one * (total - normaliser.total_offset())
+            return Site(op.term, normaliser)(pointwise, total, value, *params)
     log_phi = op.term.log_phi(op.term.reduce(value), params)
     pointwise = log_phi - _log_z_unprepared(op, value, params)
     return Site(op.term)(pointwise, pointwise.sum(), value, *params)

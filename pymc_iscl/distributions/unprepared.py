@@ -126,7 +126,7 @@ class OnDemandLogZ(InPython):
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         cause = (
-            "data or covariates have changed since its pool was fitted"
+            "model, data or covariates have changed since its pool was fitted"
             if self.stale
             else "pool has not been fitted yet"
         )

@@ -11,14 +11,15 @@ import xarray as xr
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.errors import ISCLError, NotPreparedError
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE
-from pymc_iscl.inference.check import as_group, check_draws
+from pymc_iscl.inference.check import as_group, check_draws, flat_draws
 from pymc_iscl.inference.objective import Objective
-from pymc_iscl.inference.provenance import model_of
+from pymc_iscl.inference.provenance import check_result, model_of
 from pymc_iscl.inference.refine import precision_error
 from pymc_iscl.inference.session import check_tolerance, generator
 
-_MAX_R_HAT = 1.05
-_MAX_DIVERGENT = 0.05
+# ArviZ's thresholds, which also allow no divergence.
+_MAX_R_HAT, _ESS_PER_CHAIN = 1.01, 100
+_COMPARED_DRAWS = 16
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,13 @@ def _measure(
     if "iscl" in getattr(idata, "children", ()):
         return idata["iscl"], "Run iscl.sample with this tolerance, to refine the pools."
     model, rng = model_of(idata, model), generator(0 if random_seed is None else random_seed)
+    check_result(idata, model)
     posterior = idata["posterior"].to_dataset()
     objective = Objective(model, "posterior", rng, reuse=True)
+    some = {"chain": [0], "draw": slice(None, None, -(-posterior.sizes["draw"] // _COMPARED_DRAWS))}
+    [points] = flat_draws(objective.variables, posterior.isel(some))
     for normaliser, targets in zip(
-        objective.normalisers, objective.targets(_first_draw(objective, posterior)), strict=True
+        objective.normalisers, objective.targets(points[:1]), strict=True
     ):
         is_new = isinstance(normaliser, SimulatedNormaliser) and normaliser.anchoring is None
         if is_new or (not normaliser.is_loaded and normaliser.term.pool is None):
@@ -84,15 +88,61 @@ def _measure(
             )
         if not normaliser.is_loaded:
             normaliser.load(normaliser.term.plan(targets, rng), 0, targets, rng)
+    if "sample_stats" in idata.children and objective.variables.continuous.all():
+        _refuse_other_density(objective, points, idata["sample_stats"].to_dataset().isel(some))
     check = check_draws(objective, posterior, rng)
     failed = check.worst > tolerance
     remedy = precision_error(objective, check.errors, check.missed, tolerance) if failed else ""
     return as_group(objective, check, posterior, None), str(remedy)
 
 
-def _first_draw(objective: Objective, posterior: xr.Dataset) -> np.ndarray:
-    draw = posterior.isel(chain=0, draw=-1)
-    return objective.variables.flat({name: array.values for name, array in draw.items()})[None]
+def _refuse_other_density(objective: Objective, points: np.ndarray, stats: xr.Dataset) -> None:
+    """Raise if the log density that a gradient sampler recorded is not the model's present one."""
+    for name in {"logp", "lp"} & set(stats) if "diverging" in stats else ():
+        now, then = np.array([objective(point)[0] for point in points]), stats[name].values[0]
+        # NumPyro records the potential energy, which has the other sign.
+        with np.errstate(invalid="ignore"):
+            gap = min(np.nanstd(now - then), np.nanstd(now + then))
+        if gap > DEFAULT_TOLERANCE + 1e-6 * np.abs(then).max():
+            raise NotPreparedError(
+                "These draws were made with another model, other data or another pool than the "
+                "present ones, so their error cannot be measured. Sample again, with iscl.sample."
+            )
+
+
+def _mixing(posterior: xr.Dataset, free: list[str]) -> tuple[float, float, list[str]]:
+    """The largest r_hat, the smallest bulk ESS, and what is wrong with the chains."""
+    import arviz as az  # Slow to import, and needed only here.
+
+    posterior, problems = posterior.astype(float), []
+    moves = posterior.max("draw", skipna=False) != posterior.min("draw", skipna=False)
+    if stuck := [name for name in free if not moves[name].any(moves[name].dims[1:]).all()]:
+        problems.append(
+            f"{', '.join(stuck)} never moved in some chain. Start it elsewhere, or give it a step "
+            "method that suits its support."
+        )
+    # An entry that is the same in every draw, as a known site or a constraint is, has no r_hat.
+    varies = posterior.std(["chain", "draw"], skipna=False) > 0
+    for name in free:
+        varies[name] |= ~np.isfinite(posterior[name]).all(["chain", "draw"])
+
+    def of_varying(statistic: xr.Dataset) -> np.ndarray:
+        return np.concatenate([statistic[n].values[varies[n].values] for n in posterior])
+
+    with np.errstate(all="ignore"):
+        n_chains, sizes = posterior.sizes["chain"], of_varying(az.ess(posterior))
+        r_hats = of_varying(az.rhat(posterior)) if n_chains > 1 else np.empty(0)
+    r_hat, ess = r_hats.max() if r_hats.size else np.nan, sizes.min() if sizes.size else np.nan
+    if np.isnan(r_hat):
+        problems.append("r_hat is undefined. It needs 2 or more chains, whose draws are finite.")
+    elif r_hat > _MAX_R_HAT:
+        problems.append(
+            f"The chains disagree: r_hat is above {_MAX_R_HAT}. Take more draws, or reparameterise "
+            "the model."
+        )
+    if not ess >= _ESS_PER_CHAIN * n_chains:
+        problems.append(f"The bulk ESS is below {_ESS_PER_CHAIN} for each chain. Take more draws.")
+    return float(r_hat), float(ess), problems
 
 
 def diagnose(
@@ -102,7 +152,7 @@ def diagnose(
     model: pm.Model | None = None,
     random_seed: Any = None,
 ) -> Diagnosis:
-    """One verdict on a result: the error of Zhat, r_hat and divergences.
+    """One verdict on a result: the error of Zhat, and mixing by ArviZ's thresholds.
 
     Parameters
     ----------
@@ -115,14 +165,12 @@ def diagnose(
     random_seed : int or Generator, optional
         For the replicates that check a result of ``pm.sample``.
     """
-    import arviz as az  # Slow to import, and needed only here.
-
     check_tolerance(tolerance)
     recorded = (
         idata["iscl"].attrs["tolerance"] if "iscl" in getattr(idata, "children", ()) else np.nan
     )
     tolerance = tolerance or (DEFAULT_TOLERANCE if np.isnan(recorded) else float(recorded))
-    problems, pools, has_wall = [], [], False
+    problems, pools = [], []
     try:
         group, remedy = _measure(idata, model, random_seed, tolerance)
     except NotPreparedError:
@@ -134,29 +182,26 @@ def diagnose(
         z_error = float(group.attrs["worst_error"])
         for name, pool in (group["pools"].children if "pools" in group.children else {}).items():
             pools.append("{}: {route} of {size:,} points, {path} path".format(name, **pool.attrs))
-            if pool.attrs["has_wall"]:
-                has_wall = True
-                pools[-1] += "; another phase bounds the posterior, so divergences are expected"
+            pools += [pool.attrs["wall"]] if pool.attrs.get("wall") else []
+        if group.attrs.get("posterior") == "generalised":
+            pools.append(
+                f"A generalised posterior from {group.attrs['method']}. Its pools' error is part "
+                "of its width; its distance from the true posterior is not measured."
+            )
         if not z_error <= tolerance:
             problems.append(f"The error of Zhat is too large. {remedy}")
 
     posterior = idata["posterior"].to_dataset()
-    with np.errstate(all="ignore"):
-        ess = float(np.nanmin([array.min() for array in az.ess(posterior).values()]))
-        several = posterior.sizes["chain"] > 1
-        r_hat = (
-            max(float(a.max()) for a in az.rhat(posterior).fillna(1).values())
-            if several
-            else np.nan
-        )
+    if "iscl" in idata.children:
+        free = list(idata["iscl/start"] if "start" in idata["iscl"].children else ())
+    else:
+        free = [rv.name for rv in model_of(idata, model).free_RVs]
+    r_hat, ess, of_chains = _mixing(posterior, [name for name in free if name in posterior])
+    problems += of_chains
     stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
-    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
-    if r_hat > _MAX_R_HAT:
-        problems.append("The chains disagree. Run them for longer, or reparameterise the model.")
-    n_draws = posterior.sizes["chain"] * posterior.sizes["draw"]
-    if divergences > _MAX_DIVERGENT * n_draws and not has_wall:
+    if divergences := int(stats["diverging"].sum()) if "diverging" in stats else 0:
         problems.append(
-            "Many transitions diverged. Raise target_accept, or use priors that exclude the "
+            "Some transitions diverged. Raise target_accept, or use priors that exclude the "
             "values at which phi cannot be integrated."
         )
     return Diagnosis(tuple(problems), z_error, tolerance, r_hat, ess, divergences, tuple(pools))

@@ -12,15 +12,15 @@ from pymc.pytensorf import replace_vars_in_graphs, rewrite_pregrad, rvs_in_graph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Apply, Variable
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import toposort
 
 from pymc_iscl.distributions.exact import ExactNormaliser
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import check_events
 from pymc_iscl.distributions.rows import RowIndex
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
-from pymc_iscl.distributions.site import Site, unravelled
-from pymc_iscl.distributions.stamp import Stamp, digest
+from pymc_iscl.distributions.site import Site, refuse_hidden, unravelled
+from pymc_iscl.distributions.stamp import Stamp, digest, factors_at
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.graphs import evaluate, is_data
@@ -88,6 +88,7 @@ class Objective:
         self._owners = owners
         self.free = self.variables.continuous & self.variables.used_by(self._factors)
 
+        refuse_hidden(self._factors)
         names: dict[Apply, str] = {}
         for owner, factor in zip(owners, self._factors, strict=True):
             sites = [n for n in toposort([factor]) if isinstance(n.op, Site) and n not in names]
@@ -224,21 +225,19 @@ class Objective:
             slopes = [np.stack(each) for each in zip(*map(self._sensitivity, points), strict=True)]
         return list(zip(self.normalisers, self.targets(points), slopes, strict=True))
 
-    def install(self, point: np.ndarray) -> None:
-        """Make the model's own logp use these pools. ``point`` should be a generic one."""
-        named, inputs = self.variables.by_name(point), self.variables.inputs
-        in_use = set(ancestors(self._factors))
-        data_vars = [
-            v for v in self.model.data_vars if isinstance(v, SharedVariable) and v in in_use
-        ]
-        watched = [(var, digest(var.get_value(borrow=True))) for var in data_vars]
+    def install(self, point: np.ndarray, private: bool = False) -> None:
+        """Make the model's own logp use these pools. ``point`` should be a generic one.
+
+        A ``private`` logp is for our own sampler, which needs neither guards nor its constant.
+        """
+        named = self.variables.by_name(point)
+        factors = None if private else factors_at(self.model, named)
         stamps = [
             Stamp(
                 named,
                 self.variables.function(site.inputs[3:], simplify=False)(point),
                 digest(evaluate(site.inputs[2])) if is_data(site.inputs[2]) else None,
-                inputs,
-                watched,
+                factors,
             )
             for site in self.sites
         ]

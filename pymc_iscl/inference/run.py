@@ -41,7 +41,7 @@ def run_until_accurate(
     nuts = partial(run_nuts, objective.model, start, rng, kwargs, partial(thinning, objective))
     goal = (tolerance or DEFAULT_TOLERANCE) / 2
     for run in range(1, max_runs + 1):
-        objective.install(adaptation.points[-1])
+        objective.install(adaptation.points[-1], private=True)
         for n in objective.normalisers if not kwargs.get("quiet") else ():
             _log.info(f"{n.name}: {n.plan.route} of {n.grid.size:,} points, {n.path.name} path")
         idata, misfits = run_on_stand_ins(objective, adaptation.optimum, nuts, goal, rng)
@@ -68,6 +68,7 @@ def run_until_accurate(
             raise
         if not kwargs.get("quiet"):
             _log.info(f"Zhat moved the posterior by {check.worst:.2g} sds. Sampling again.")
+    objective.install(adaptation.points[-1])
     idata["iscl"].attrs["runs"] = run
     remember(idata, objective.model)
     return idata

@@ -67,16 +67,19 @@ class Anchoring:
 
 
 class MissingConstants(InPython):
-    """`Anchoring.of_rows`, as a graph that costs nothing unless it is evaluated."""
+    """`Anchoring.of_rows`, as a graph that costs nothing unless it is evaluated.
 
-    def __init__(self, anchoring: Anchoring) -> None:
-        self.anchoring = anchoring
+    If it ``folds``, that happens when it is compiled, so that a sampler need not call Python.
+    """
+
+    def __init__(self, anchoring: Anchoring, folds: bool = False) -> None:
+        self.anchoring, self.folds = anchoring, folds
 
     def make_node(self) -> Apply:
         return Apply(self, [], [pt.tensor(shape=self.anchoring.group_of_row.shape)])
 
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
-        return False
+        return self.folds
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return [self.anchoring.group_of_row.shape]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.partition.continuous import plan_around_data, plan_continuous
 from pymc_iscl.partition.fixed import EnumerationPlan, can_enumerate
 from pymc_iscl.partition.grid import Plan, Targets
@@ -34,7 +35,7 @@ def plan_for(targets: Targets, rng: np.random.Generator) -> Plan:
             return plan_windows(targets, support)
         case FiniteSupport():
             return EnumerationPlan(support, targets)
-    raise TypeError(f"There is no automatic pool for {support!r}. Pass pool=.")
+    raise UnsupportedError(f"There is no automatic pool for {support!r}. Pass pool=.")
 
 
 def plan_for_data(targets: Targets, margin: float, rng: np.random.Generator) -> Plan:

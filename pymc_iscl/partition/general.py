@@ -1,7 +1,6 @@
 """log Zhat for any energy, as a plain graph."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pytensor
@@ -9,9 +8,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.energy import Energy, Signature
-from pymc_iscl.energy.trace import as_parameter
-from pymc_iscl.partition.pool import Pool
+from pymc_iscl.energy import Energy
 
 
 def log_z_graph(
@@ -58,39 +55,3 @@ def in_chunks(
 
     values = pytensor.scan(one_chunk, [row[index] for row in varying], return_updates=False)
     return values.ravel()[:n_rows]
-
-
-def log_partition(
-    log_phi: Callable[..., Any], *params: Any, pool: Pool, signature: str | None = None
-) -> TensorVariable:
-    """log Zhat(params), as a deterministic and differentiable PyTensor expression.
-
-    Parameters
-    ----------
-    log_phi : callable
-        ``log_phi(x, *params)``, written in PyTensor for one observation.
-    *params : tensor_like
-        Each is (..., *core); the leading axes broadcast against each other.
-    pool : Pool
-        M points, all of them in the support of phi.
-    signature : str, optional
-        The core dimensions, such as ``"(k),()->()"``. By default all parameters are scalars.
-
-    Returns
-    -------
-    TensorVariable
-        With the broadcast batch shape of ``params``. Nothing checks its error, which a
-        likelihood multiplies by the number of observations; `Unnormalized` does.
-    """
-    if not isinstance(pool, Pool):
-        raise TypeError(
-            f"pool must be an iscl.Pool, such as Pool.draw(proposal, size); got {pool!r}."
-        )
-    tensors, event_shape = [as_parameter(param) for param in params], pool.points.shape[1:]
-    parsed = Signature.parse(signature, len(params), event_shape)
-    energy = Energy(log_phi, tensors, parsed, event_shape, pool.points.dtype.name)
-    tables = pool.points, pool.log_weights, pool.points[pool.log_q.argmax()]
-    log_z = log_z_graph(energy, tensors, *map(pt.constant, map(np.asarray, tables)))
-    cores = zip(tensors, parsed.param_ndims, strict=True)
-    batches = [tensor[(..., *[0] * ndim)] for tensor, ndim in cores]
-    return pt.broadcast_arrays(log_z, *batches)[0]
