@@ -1,7 +1,7 @@
 """One unnormalised likelihood term. It knows no model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy import Energy, Signature
+from pymc_iscl.energy.relabelling import Relabelling
 from pymc_iscl.energy.statistics import StatisticsOf
 from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.partition.automatic import needs_chains, plan_for, plan_for_data
@@ -33,6 +34,17 @@ class Term:
     support: Support
     pool: Pool | None
     typical: np.ndarray
+    # The observations with their gaps filled in, where `typical` could not fill them.
+    completed: np.ndarray | None = None
+    # If a latent permutation only relabels the items: how, and the term without that parameter.
+    standard: "tuple[Relabelling, Term] | None" = None
+    # log Z at constant parameters, by their digests.
+    known_log_z: dict[tuple[str, ...], np.ndarray] = field(default_factory=dict)
+
+    @property
+    def pooled(self) -> "Term":
+        """The term whose pool serves this one."""
+        return self.standard[1] if self.standard else self
 
     @property
     def family(self) -> Family | None:
@@ -45,7 +57,7 @@ class Term:
 
     @property
     def typical_value(self) -> np.ndarray:
-        return self.typical
+        return self.typical if self.completed is None else self.completed
 
     @property
     def needs_chains(self) -> bool:

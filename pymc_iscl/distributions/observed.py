@@ -73,7 +73,7 @@ def convert_observed(name: str, observed: Any, support: Support) -> tuple[Any, n
                 f"Some observations of {name!r} are partly missing, which cannot be imputed on "
                 f"{support!r}. Mark the whole observation as missing, or drop it."
             )
-        complete = np.where(missing, support.interior_point, values)
+        complete = support.complete(values)
     check_events(name, complete, support)
 
     events = complete.reshape(-1, *support.shape)

@@ -1,6 +1,7 @@
 """The distribution of an unnormalised log density."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from pytensor.graph import Apply, Constant, FunctionGraph, Variable, node_rewrit
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import convert_observed
@@ -23,18 +26,20 @@ from pymc_iscl.distributions.stamp import (
     Stamp,
     calling_model,
     data_of,
+    digest,
     one_while_unchanged,
     without_z,
 )
 from pymc_iscl.distributions.unprepared import DrawEvents, OnDemandLogZ, Source
 from pymc_iscl.energy import Energy, Signature
+from pymc_iscl.energy.relabelling import find_relabelling
 from pymc_iscl.energy.trace import as_parameter
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.graphs import evaluate, is_data
 from pymc_iscl.partition.fixed import points_in_support
 from pymc_iscl.partition.general import log_z_graph
 from pymc_iscl.partition.pool import Pool
-from pymc_iscl.supports import Support
+from pymc_iscl.supports import Permutations, Support
 from pymc_iscl.supports.base import check_support
 from pymc_iscl.term import Term
 
@@ -79,7 +84,10 @@ def _log_z_unprepared(
         return log_z_graph(term.energy, params, *map(pt.as_tensor, (points, log_weights, centre)))
     data = term.reduce(evaluate(value)) if is_data(value) else None
     if all(isinstance(var, Constant) for var in graph_inputs(params)):
-        log_z = Source(term, thorough=True).log_z([evaluate(param) for param in params], data)
+        values = [evaluate(param) for param in params]
+        key = tuple(map(digest, values if data is None else [*values, data]))
+        if (log_z := term.known_log_z.get(key)) is None:
+            log_z = term.known_log_z[key] = Source(term, thorough=True).log_z(values, data)
         return pt.as_tensor(log_z, dtype="float64")
     return OnDemandLogZ(term, data, bool(op.prepared))(*params)
 
@@ -97,6 +105,10 @@ def _logp(
     if without_z.get():
         return op.term.log_phi(op.term.reduce(value), params)
     model = calling_model() if op.prepared else None
+    if op.term.standard and not is_data(params[op.term.standard[0].index]):
+        relabelling, term = op.term.standard
+        value = relabelling.standardise(op.term.energy, value, params)
+        op, params = UnnormalizedRV(term=term, prepared=op.prepared), (*relabelling.others(params),)
     for stamp, normaliser in op.prepared:
         if stamp.matches(value, params, model):
             pointwise, total = normaliser.logp(value, params)
@@ -153,6 +165,30 @@ def random_variable(
     return rv
 
 
+def _is_drawn_from(param: TensorVariable, support: Support) -> bool:
+    """Whether a parameter holds whole events of a random variable on the same permutations."""
+    op = param.owner and param.owner.op
+    if isinstance(op, UnnormalizedRV):
+        return isinstance(op.term.support, Permutations) and op.term.support.shape == support.shape
+    if isinstance(op, Subtensor | AdvancedSubtensor | DimShuffle):
+        source = param.owner.inputs[0]
+        is_shuffle = isinstance(op, DimShuffle)
+        last = op.new_order[-1] if is_shuffle else max(len(op.idx_list), source.ndim - 1)
+        return last == source.ndim - 1 and _is_drawn_from(source, support)
+    return False
+
+
+def _with_standard(term: Term, params: Sequence[TensorVariable]) -> Term:
+    """The term, told of any latent consensus on which its Z does not depend."""
+    energy, support = term.energy, term.support
+    for index, param in enumerate(params):
+        suits = isinstance(support, Permutations) and energy.params[index].ndim == 1
+        if suits and _is_drawn_from(param, support) and (found := find_relabelling(energy, index)):
+            standard = Term(found.at_identity(energy), support, None, support.interior_point)
+            return replace(term, standard=(found, standard))
+    return term
+
+
 class Unnormalized(pm.Distribution):
     """A distribution known up to its normaliser: phi(x | params) / Z(params).
 
@@ -182,6 +218,9 @@ class Unnormalized(pm.Distribution):
         check_support(support)
         if observed is not None:
             observed, kwargs["typical"] = convert_observed(name, observed, support)
+        if isinstance(support, Permutations) and np.ma.is_masked(observed):
+            is_partial = (observed.mask.any(-1) & ~observed.mask.all(-1)).any()
+            kwargs["completed"] = observed.data.astype("int64") if is_partial else None
         return super().__new__(cls, name, *params, support=support, observed=observed, **kwargs)
 
     @classmethod
@@ -193,6 +232,7 @@ class Unnormalized(pm.Distribution):
         signature: str | None = None,
         pool: Pool | None = None,
         typical: np.ndarray | None = None,
+        completed: np.ndarray | None = None,
         **kwargs: Any,
     ) -> TensorVariable:
         """The distribution outside a model. ``typical`` is an event at which samplers start."""
@@ -208,6 +248,12 @@ class Unnormalized(pm.Distribution):
             )
         tensors = [as_parameter(param) for param in params]
         parsed = Signature.parse(signature, len(params), support.shape)
+        if not params and callable(log_phi):
+            # The parameters' shapes tell a pool of its rows, so an energy needs one.
+            given, tensors, parsed = log_phi, [as_parameter(0.0)], replace(parsed, param_ndims=(0,))
+            log_phi = lambda x, _: given(x)  # noqa: E731
         energy = Energy(log_phi, tensors, parsed, support.shape, support.argument_dtype)
-        term = Term(energy, support, pool, support.interior_point if typical is None else typical)
+        typical = support.interior_point if typical is None else typical
+        term = Term(energy, support, pool, typical, completed)
+        term = _with_standard(term, tensors) if pool is None else term
         return super().dist(tensors, term=term, **kwargs)

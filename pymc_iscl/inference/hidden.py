@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_iscl.inference.accuracy import Sample
 from pymc_iscl.inference.approach import resurvey
-from pymc_iscl.inference.latent import Latent, can_redraw
+from pymc_iscl.inference.latent import conditionals
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
 
@@ -18,17 +18,18 @@ _MARGIN, _REACH = 1.25, 5.0
 
 
 class Hidden:
-    """The variables of an objective that a family can redraw."""
+    """The variables of an objective that can be redrawn without a pool."""
 
     def __init__(self, objective: Objective, rng: np.random.Generator) -> None:
         self.objective, self.variables, self.rng = objective, objective.variables, rng
         model = objective.model
-        self.latents = [Latent(model, rv) for rv in model.free_RVs if can_redraw(rv)]
+        self.latents = [
+            each for each in conditionals(model, model.free_RVs) if not each.needs_pools
+        ]
         self.pace = 1.0
 
     def redraw(self, point: np.ndarray, guess: bool = False) -> np.ndarray:
-        pairs = zip(self.variables.inputs, self.variables.split(point), strict=True)
-        named = {var.name: value.astype(var.dtype) for var, value in pairs}
+        named = self.variables.values(point)
         for latent in self.latents:
             named = (
                 latent.guess(named, self.rng) if guess else latent.redraw(named, self.rng, True)[0]

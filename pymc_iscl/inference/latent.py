@@ -1,4 +1,4 @@
-"""A Gibbs step for hidden fields and for the missing entries of a family's observations."""
+"""A Gibbs step for latent variables and missing entries on discrete supports."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -7,46 +7,40 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import PartialObservedRV
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import Variable
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.math import Sum
 
 from pymc_iscl.distributions.fields.family import FieldFamily
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
-from pymc_iscl.graphs import ArrayFunction, evaluate
+from pymc_iscl.graphs import ArrayFunction
+from pymc_iscl.inference.conditional import Conditional, Point, whole_of
+from pymc_iscl.inference.discrete_latent import DiscreteLatent
+from pymc_iscl.inference.discrete_moves import proposal_for
 
 _MAX_PROPOSALS = 200
 _TARGET_CHANCE = 0.4
 # The nats by which, in a first guess, a site's best colour leads its worst.
 _SHARPNESS = 3.0
 
-# The model's value variables, by name.
-type Point = dict[str, np.ndarray]
+
+def conditional_type(rv: Variable) -> type[Conditional] | None:
+    """What redraws a free variable: its family's own sampler, or moves that suit its support."""
+    op = whole_of(rv).owner.op
+    if not isinstance(op, UnnormalizedRV):
+        return None
+    if hasattr(op.term.family, "redraw"):
+        return Latent
+    return DiscreteLatent if proposal_for(op.term.value_support) else None
 
 
-def _whole(rv: Variable) -> Variable:
-    """The variable of which ``rv`` is the missing part, or ``rv`` itself."""
-    return rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
+def conditionals(model: pm.Model, rvs: Sequence[Variable]) -> list[Conditional]:
+    return [kind(model, rv) for rv in rvs if (kind := conditional_type(rv))]
 
 
-def can_redraw(rv: Variable) -> bool:
-    """Whether a free variable belongs to a family with a conditional sampler."""
-    op = _whole(rv).owner.op
-    return isinstance(op, UnnormalizedRV) and hasattr(op.term.family, "redraw")
-
-
-def _summands(factor: Variable) -> Variable:
-    while factor.owner is not None and isinstance(factor.owner.op, Sum):
-        factor = factor.owner.inputs[0]
-    return factor.ravel()
-
-
-class Latent:
-    """Redraws one variable given all the others.
+class Latent(Conditional):
+    """Redraws a variable of a family with a conditional sampler.
 
     The family proposes from its own conditional, and the terms of the variable's children decide
     by Metropolis's rule. A field takes the terms that each concern one site into its proposal,
@@ -54,28 +48,22 @@ class Latent:
     """
 
     def __init__(self, model: pm.Model, rv: Variable) -> None:
-        whole, var = _whole(rv), model.rvs_to_values[rv]
-        self.name, self.family = var.name, whole.owner.op.term.family
+        super().__init__(model, rv)
+        self.family, initial = self.term.family, self.initial
         self.names = [each.name for each in model.value_vars]
-        owners = [each for each in model.basic_RVs if each.owner is not rv.owner] + model.potentials
-        factors = model.logp(owners, sum=False) if owners else []
-        children = [_summands(factor) for factor in factors if var in ancestors([factor])]
+        children = [child.ravel() for child in self.children]
         self._terms = ArrayFunction(model.value_vars, [pt.concatenate([pt.zeros(0), *children])])
         self._eta = ArrayFunction(
-            model.value_vars, model.replace_rvs_by_values([whole.owner.inputs[2]])
+            model.value_vars, model.replace_rvs_by_values([self.whole.owner.inputs[2]])
         )
-        initial = model.initial_point(random_seed=0)
-        self.free = np.ones(initial[self.name].shape, dtype=bool)
-        if whole is not rv:
-            self.free = evaluate(rv.owner.inputs[1])
-        self.values = np.zeros(self.free.shape, dtype=var.dtype)
-        if whole is not rv:
-            self.values[~self.free] = evaluate(model.rvs_to_values[rv.owner.outputs[0]])
         self.has_children, self.share = bool(children), 1.0
         self.entry_of_term = np.full(len(self.terms(initial, initial[self.name])), -1)
         if children and isinstance(self.family, FieldFamily):
             self.entry_of_term = self._match_terms(initial)
         self.has_evidence = bool((self.entry_of_term >= 0).any())
+
+    def reset_tuning(self) -> None:
+        self.share = 1.0
 
     def terms(self, point: Point, entries: np.ndarray | int) -> np.ndarray:
         """The children's log densities, were the variable to hold some entries."""
@@ -134,9 +122,7 @@ class Latent:
         return point | {self.name: self.family.labels[colours].reshape(point[self.name].shape)}
 
     def redraw(self, point: Point, rng: np.random.Generator, tune: bool) -> tuple[Point, float]:
-        """A new point, and the mean chance with which the proposals were accepted."""
-        shape, values = self.family.support.shape, self.values.copy()
-        values[self.free] = point[self.name].ravel()
+        shape, values = self.family.support.shape, self.values_at(point)
         [eta] = self._eta(*(point[name] for name in self.names))
         eta = np.broadcast_to(eta, (*values.shape[: -len(shape)], eta.shape[-1]))
         extras = []
@@ -163,12 +149,11 @@ class Latent:
         if tune:
             share = self.share * np.exp(chance - _TARGET_CHANCE)
             self.share = float(np.clip(share, 1 / self.free.sum(), 1))
-        old = point[self.name]
-        return point | {self.name: values[self.free].reshape(old.shape).astype(old.dtype)}, chance
+        return self.moved(point, values), chance
 
 
 class LatentGibbs(BlockedStep):
-    """The step that ``pm.sample`` assigns to hidden fields and to missing items or ties."""
+    """The step that ``pm.sample`` assigns to our discrete variables, latent or missing."""
 
     name = "latent_gibbs"
     default_blocked = False
@@ -179,12 +164,14 @@ class LatentGibbs(BlockedStep):
     ) -> None:
         model = pm.modelcontext(model)
         self.vars, self.rng = get_value_vars_from_user_vars(vars, model), get_random_generator(rng)
-        self.latents = [Latent(model, model.values_to_rvs[var]) for var in self.vars]
+        self.latents = conditionals(model, [model.values_to_rvs[var] for var in self.vars])
+        if len(self.latents) < len(self.vars):
+            raise ValueError(f"LatentGibbs moves only discrete variables of pymc_iscl, not {vars}.")
         self.tune = True
 
     def reset_tuning(self) -> None:
         for latent in self.latents:
-            latent.share = 1.0
+            latent.reset_tuning()
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, float]]]:
         chances = []
@@ -195,7 +182,7 @@ class LatentGibbs(BlockedStep):
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:
-        return Competence.IDEAL if can_redraw(var) else Competence.INCOMPATIBLE
+        return Competence.IDEAL if conditional_type(var) else Competence.INCOMPATIBLE
 
 
 STEP_METHODS.append(LatentGibbs)

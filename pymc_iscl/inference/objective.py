@@ -11,8 +11,8 @@ import pytensor.tensor as pt
 from pymc.pytensorf import replace_vars_in_graphs, rewrite_pregrad, rvs_in_graph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import Apply, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph import Apply, Constant, Variable
+from pytensor.graph.traversal import graph_inputs, toposort
 
 from pymc_iscl.distributions.exact import ExactNormaliser
 from pymc_iscl.distributions.normaliser import Normaliser
@@ -94,13 +94,14 @@ class Objective:
             sites = [n for n in toposort([factor]) if isinstance(n.op, Site) and n not in names]
             for i, site in enumerate(sites):
                 names[site] = owner.name if len(sites) == 1 else f"{owner.name}_{i}"
-        terms = {node.op.term for node in random_nodes(model)}
+        terms = {t for node in random_nodes(model) for t in (node.op.term, node.op.term.pooled)}
         self.sites = [site for site in names if site.op.term in terms or site.op.term.pool]
         if any(site not in self.sites and not is_data(*site.inputs[3:]) for site in names):
             raise UnsupportedError(
                 "An Unnormalized distribution inside pm.Potential or pm.CustomDist cannot be "
                 "prepared. Make it a variable of the model, or give it a pool of your own (pool=)."
             )
+        self.sites = [site for site in self.sites if not self._is_fixed_prior(site)]
         self.normalisers = [
             (reuse and site.op.normaliser) or self._normaliser(names[site], site)
             for site in self.sites
@@ -129,6 +130,13 @@ class Objective:
         if term.needs_chains:
             return SimulatedNormaliser(*arguments, absolute=not self._is_factor(site))
         return Normaliser(*arguments) if term.family is None else ExactNormaliser(*arguments)
+
+    def _is_fixed_prior(self, site: Apply) -> bool:
+        """Whether chains would fill a pool for a latent variable whose Z is a known constant."""
+        term, (value, *params) = site.op.term, site.inputs[2:]
+        is_constant = all(isinstance(var, Constant) for var in graph_inputs(params))
+        is_latent = not is_data(value) and self._is_factor(site)
+        return is_constant and is_latent and term.needs_chains and term.family is None
 
     def _is_factor(self, site: Apply) -> bool:
         """Whether a term's log density adds straight to the model's, as outside mixtures."""
@@ -243,5 +251,6 @@ class Objective:
         ]
         for node in random_nodes(self.model):
             pairs = zip(stamps, self.normalisers, strict=True)
-            prepared = tuple(pair for pair in pairs if pair[1].term is node.op.term)
+            own = node.op.term, node.op.term.pooled
+            prepared = tuple(pair for pair in pairs if pair[1].term in own)
             node.op = UnnormalizedRV(**(node.op._props_dict() | {"prepared": prepared}))

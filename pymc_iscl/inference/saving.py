@@ -20,7 +20,7 @@ _PROBE_ANCHORS = 8
 def _terms(model: pm.Model) -> dict[str, Term]:
     """The terms whose pools come from chains. One without a name is known by its position."""
     terms = {
-        node.outputs[1].name or f"term {index}": node.op.term
+        node.outputs[1].name or f"term {index}": node.op.term.pooled
         for index, node in enumerate(random_nodes(model))
         if node.op.term.needs_chains
     }

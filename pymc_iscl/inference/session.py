@@ -56,7 +56,7 @@ def restored_on_failure(model: pm.Model) -> Iterator[None]:
         yield
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
-            keep_latest(op.term for _, op in before)
+            keep_latest(op.term.pooled for _, op in before)
         for node, op in before:
             node.op = op
         raise

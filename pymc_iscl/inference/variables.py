@@ -95,6 +95,11 @@ class Variables:
     def flat(self, natural: Mapping[str, Any]) -> np.ndarray:
         return self.join(self._to_flat(*(natural[rv.name] for rv in self.rvs)))
 
+    def values(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        """A point as PyMC's step methods take it."""
+        pairs = zip(self.inputs, self.split(point), strict=True)
+        return {var.name: value.astype(var.dtype) for var, value in pairs}
+
     def by_name(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """The values of the variables and of their transforms."""
         pairs = zip(self.inputs, self.split(point), strict=True)

@@ -35,6 +35,10 @@ class Support(ABC):
     def contains(self, x: Any) -> Any:
         """Membership of each event of ``x``, which may be an array or a tensor."""
 
+    def complete(self, x: np.ndarray) -> np.ndarray:
+        """Events that agree with ``x`` wherever it is not NaN, if there are such."""
+        return np.where(np.isnan(x), self.interior_point, x)
+
     def headroom(self, x: np.ndarray) -> np.ndarray:
         """How far each event is from where floating point ends the space.
 

@@ -56,6 +56,12 @@ class Permutations(FiniteSupport):
     def contains(self, x: Any) -> Any:
         return (abs(x[..., None] - self.interior_point) <= 0).any(-2).all(-1)
 
+    def complete(self, x: np.ndarray) -> np.ndarray:
+        events = x.reshape(-1, *self.shape).copy()
+        for event, gaps in zip(events, np.isnan(events), strict=True):
+            event[gaps] = np.setdiff1d(self.interior_point, event)[: gaps.sum()]
+        return events.reshape(x.shape)
+
     def states(self) -> np.ndarray:
         states = np.zeros((1, 0), dtype="int8")
         for n in range(self.shape[0]):
