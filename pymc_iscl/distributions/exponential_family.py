@@ -8,6 +8,15 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.family import FamilyDistribution
+from pymc_iscl.distributions.labels import (
+    Labels,
+    aligned,
+    as_floats,
+    as_labels,
+    follow,
+    is_default,
+    last_labels,
+)
 from pymc_iscl.distributions.parameters import as_float_tensor
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.simulation.base import State
@@ -22,12 +31,9 @@ _DROPPED = 8
 _CONTRACT = "simulate(eta, size, rng) must return the statistics of `size` draws, as (size, K)"
 
 
-def _checked(values: Any, size: int, source: str) -> np.ndarray:
-    """Statistics (..., K). A single statistic may come without its axis."""
-    try:
-        values = np.asarray(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{source} must give an array of numbers ({error}).") from error
+def _checked(values: Any, size: int, source: str, labels: Labels) -> np.ndarray:
+    """Statistics (..., K), in the order of ``labels``. A single one may come without its axis."""
+    values = as_floats(source, aligned(values, [labels] * (size > 1), source, "the statistics"))
     values = values[..., None] if size == 1 and values.shape[-1:] != (1,) else values
     if values.shape[-1:] != (size,) or not values.size:
         raise ValueError(
@@ -45,19 +51,22 @@ class OutsideFamily(Family):
     is_thread_safe = has_objects = False
     seconds_per_sweep = 1e-5
 
-    def __init__(self, simulate: Simulate, names: Sequence[str], base: Any) -> None:
+    def __init__(self, simulate: Simulate, names: Sequence[str], base: Any, labels: Labels) -> None:
         try:
             signature(simulate).bind(None, None, None)
         except TypeError as error:
             raise TypeError(f"{_CONTRACT} ({error}).") from error
         self.simulate, self.names, self.support = simulate, names, Statistics(len(names))
-        self.known = None
+        self.known, self.labels = None, labels
         if base is not None:
             if len(base) != 2 or np.size(base[0]) != len(names) or not np.isfinite(base[1]):
                 raise ValueError(
                     f"base must be (eta, log Z), with {len(names)} entries in eta; got {base!r}."
                 )
-            self.known = np.ravel(base[0]).astype(float), float(base[1])
+            self.known = (
+                np.ravel(aligned(base[0], [labels], "base", "the statistics")).astype(float),
+                float(base[1]),
+            )
 
     def statistics(self, values: np.ndarray) -> np.ndarray:
         return values
@@ -70,7 +79,7 @@ class OutsideFamily(Family):
 
     def _draw(self, eta: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         source = f"simulate, at eta = {eta},"
-        draws = _checked(self.simulate(eta.copy(), size, rng), len(eta), source)
+        draws = _checked(self.simulate(eta.copy(), size, rng), len(eta), source, self.labels)
         if draws.shape != (size, len(eta)):
             raise ValueError(f"{_CONTRACT}. For size={size} it gave shape {draws.shape}.")
         return draws
@@ -124,7 +133,7 @@ class ExponentialFamily(FamilyDistribution):
         ``(eta, log_z)`` for one eta (K,) at which log Z is known. The posterior does not need
         it; log-likelihoods and the evidence do.
     names : sequence of str, optional
-        The K statistics, as errors should call them.
+        The K statistics, as errors should call them. Labelled statistics are matched with them.
     **kwargs
         As for any PyMC distribution: ``observed``, ``dims``, ``shape`` and so on.
     """
@@ -144,7 +153,14 @@ class ExponentialFamily(FamilyDistribution):
             size, source = as_float_tensor(eta, 1).type.shape[-1], f"The observations of {name!r}"
             if statistics is not None:
                 observed, source = statistics(observed), "statistics(observed)"
-            observed = _checked(observed, size, source)
+            if isinstance(observed, TensorVariable):
+                raise TypeError(f"{source} cannot be pm.Data. Pass the array itself.")
+            names = kwargs.get("names")
+            labels = last_labels(observed)[0] if names is None else as_labels(names)
+            if size > 1 and not is_default(labels):
+                kwargs["names"] = labels
+            eta = follow(eta, observed, "eta", [None])
+            observed = _checked(observed, size, source, labels)
             kwargs["typical"] = observed.reshape(-1, size)[0]
         return super().__new__(cls, name, eta, observed=observed, **kwargs)
 
@@ -160,8 +176,10 @@ class ExponentialFamily(FamilyDistribution):
         **kwargs: Any,
     ) -> TensorVariable:
         """The distribution of the statistics, outside a model."""
-        eta = as_float_tensor(eta, 1)
+        labels = None if names is None else as_labels(names)
+        eta = as_float_tensor(aligned(eta, [labels], "eta", "the statistics"), 1)
         default = [f"T[{k}]" for k in range(eta.type.shape[-1])]
-        family = OutsideFamily(simulate, default if names is None else list(names), base)
+        names = default if names is None else list(map(str, names))
+        family = OutsideFamily(simulate, names, base, labels)
         typical = family.support.interior_point if typical is None else typical
         return super().dist(eta, family=family, typical=typical, **kwargs)

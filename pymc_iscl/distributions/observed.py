@@ -1,27 +1,74 @@
 """Convert and check observations before PyMC casts them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_iscl.graphs import evaluate, is_data
+from pymc_iscl.distributions.labels import (
+    Labels,
+    aligned,
+    as_floats,
+    axis_labels,
+    labels_of,
+)
+from pymc_iscl.graphs import is_data
 from pymc_iscl.supports import Support
 
 
-def as_floats(name: str, observed: Any) -> np.ndarray:
-    """The observations as floats, with NaN for each missing one."""
-    try:
-        if isinstance(observed, pd.Series | pd.DataFrame | pd.Index):
-            return observed.to_numpy(dtype=float, na_value=np.nan)
-        if np.iscomplexobj(observed):
-            raise TypeError("they are complex")
-        return np.ma.filled(np.ma.asarray(observed, dtype=float), np.nan)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"The observations of {name!r} must be a rectangular array of real numbers ({error})."
-        ) from error
+def read_observed(
+    name: str, observed: Any, dims: Any = None, event_ndim: int = 1
+) -> tuple[np.ndarray | None, list[Labels]]:
+    """The observations as floats, with NaN for the missing, and the labels of their last axes.
+
+    The values are None if they are not known yet. At least ``event_ndim`` axes have an entry.
+    """
+    what = f"The observations of {name!r}"
+    if isinstance(observed, xr.DataArray) and dims and set(dims) == set(observed.dims):
+        observed = observed.transpose(*dims)
+    labels = labels_of(observed)
+    if isinstance(observed, list | tuple) and observed and (labels := labels_of(observed[0])):
+        observed = [
+            aligned(x, labels, f"an observation of {name!r}", "the first") for x in observed
+        ]
+        observed = [as_floats(what, each) for each in observed]
+    elif len(labels) == 2 and labels[1] is not None:
+        # An empty column would be imputed, as one more item.
+        for column in (x for x in labels[1] if isinstance(x, str) and x.startswith("Unnamed: ")):
+            raise ValueError(
+                f"{what} have the column {column!r}, which had no header in its file. Drop it, or "
+                "pass index_col=0 to read_csv if it holds the names of the rows."
+            )
+    labels = axis_labels(name, labels, dims, event_ndim)
+    if observed is None or (isinstance(observed, Variable) and not is_data(observed)):
+        return None, labels
+    values = as_floats(what, observed)
+    if values.size and np.isnan(values).all():
+        raise ValueError(f"Every observation of {name!r} is missing.")
+    return values, labels
+
+
+def refuse_values(name: str, values: np.ndarray, allowed: Sequence[int], remedy: str) -> None:
+    """Raise unless there is an array, whose entries are allowed or missing."""
+    if not (values.ndim and values.size):
+        raise ValueError(f"{name!r} needs an array of observations, got shape {values.shape}.")
+    bad = ~(np.isin(values, allowed) | np.isnan(values))
+    if bad.any():
+        raise ValueError(
+            f"{bad.sum()} entries of {name!r} have a wrong coding; the first is "
+            f"{values[bad][0]:g} at index {np.argwhere(bad)[0].tolist()}. {remedy}"
+        )
+
+
+def for_pymc(observed: Any, values: np.ndarray) -> Any:
+    """The values in the form from which PyMC imputes the missing ones. ``pm.Data`` is kept."""
+    if isinstance(observed, Variable):
+        return observed
+    # As floats: PyMC would pass integers through int32.
+    missing = np.isnan(values)
+    return np.ma.MaskedArray(np.nan_to_num(values), missing) if missing.any() else values
 
 
 @np.errstate(invalid="ignore")
@@ -53,20 +100,16 @@ def check_events(name: str, values: np.ndarray, support: Support) -> None:
             )
 
 
-def convert_observed(name: str, observed: Any, support: Support) -> tuple[Any, np.ndarray]:
+def convert_observed(
+    name: str, observed: Any, support: Support, dims: Any = None
+) -> tuple[Any, np.ndarray]:
     """The observations in a form that PyMC takes unharmed, and a typical one of them."""
-    if isinstance(observed, Variable):
-        if not is_data(observed):
-            return observed, support.interior_point
-        values = evaluate(observed)
-        missing = np.zeros(values.shape, dtype=bool)
-    else:
-        values = as_floats(name, observed)
-        missing = np.isnan(values)
+    values, _ = read_observed(name, observed, dims, len(support.shape))
+    if values is None:
+        return observed, support.interior_point
+    missing = np.isnan(values) & (not isinstance(observed, Variable))
     complete = values
     if missing.any() and values.shape[values.ndim - len(support.shape) :] == support.shape:
-        if missing.all():
-            raise ValueError(f"Every observation of {name!r} is missing.")
         gaps = missing.any(support.event_axes, keepdims=True)
         if support.transform() is not None and not np.array_equal(gaps & ~missing, missing & False):
             raise ValueError(
@@ -82,7 +125,4 @@ def convert_observed(name: str, observed: Any, support: Support) -> tuple[Any, n
     typical = events[np.argsort(events.reshape(len(events), -1)[:, 0])[len(events) // 2]]
     if support.transform() is not None and not support.headroom(typical[None])[0] > 0:
         typical = support.interior_point
-    if not isinstance(observed, Variable):
-        # As floats: PyMC would pass integers through int32.
-        observed = np.ma.MaskedArray(complete, missing) if missing.any() else complete
-    return observed, np.asarray(typical, dtype=support.dtype)
+    return for_pymc(observed, values), np.asarray(typical, dtype=support.dtype)

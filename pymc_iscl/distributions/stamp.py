@@ -18,7 +18,7 @@ from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 from pytensor.raise_op import CheckAndRaise
 
 from pymc_iscl.errors import NotPreparedError
-from pymc_iscl.graphs import ArrayFunction, evaluate, is_data
+from pymc_iscl.graphs import ArrayFunction, chunks, evaluate, is_data
 
 type Point = dict[str, np.ndarray]
 
@@ -27,8 +27,13 @@ without_z = ContextVar("without_z", default=False)
 
 
 def digest(array: np.ndarray) -> str:
-    values = np.ascontiguousarray(array, dtype=float)
-    return sha256(repr(values.shape).encode() + values.tobytes()).hexdigest()
+    """A fingerprint of the values, whatever their dtype."""
+    flat, result = np.ravel(array), sha256(repr(np.shape(array)).encode())
+    for part in chunks(len(flat), 1):
+        # Zeros are only marked, since a large adjacency matrix holds little else.
+        nonzero = flat[part] != 0
+        result.update(np.packbits(nonzero).tobytes() + flat[part][nonzero].astype(float).tobytes())
+    return result.hexdigest()
 
 
 def _evaluated(graphs: Sequence[Variable], point: Point) -> list[np.ndarray] | None:

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_iscl.distributions.ergm.nodes import Nodes
+from pymc_iscl.distributions.ergm.nodes import Nodes, refuse_variable
+from pymc_iscl.distributions.ergm.observed import edge_values, unknown_ties
 from pymc_iscl.distributions.ergm.statistic import Statistic, Term
+from pymc_iscl.distributions.labels import graph_labels, is_graph, square_labels
 
 __all__ = ["absdiff", "edgecov", "nodecov", "nodefactor", "nodematch"]
 
@@ -80,22 +82,21 @@ def edgecov(covariate: Any, name: str | None = None, weight: str | None = None) 
     as their attribute ``weight``. The coefficient is called ``edgecov.<name>``.
     """
     label = "edgecov" if name is None else f"edgecov.{name}"
+    refuse_variable(covariate, label)
+    if weight is not None and not is_graph(covariate):
+        raise TypeError(f"weight= names an attribute of a graph's edges, but {label} got a matrix.")
 
     def expand(nodes: Nodes) -> list[Statistic]:
-        import networkx as nx
-
-        labels, matrix = nodes.attributes.index, covariate
-        if isinstance(matrix, nx.Graph):
-            if set(matrix) != set(labels):
-                raise ValueError(f"The graph of {label} must have the same nodes as the network.")
-            matrix = nx.to_numpy_array(matrix, list(labels), weight=weight)
-        elif isinstance(matrix, pd.DataFrame) and all(labels.isin(a).all() for a in matrix.axes):
-            matrix = matrix.loc[labels, labels]
-        matrix = np.array(matrix.toarray() if sparse.issparse(matrix) else matrix)
+        if is_graph(covariate):
+            labels, matrix = graph_labels(covariate, label), _weights(covariate, weight, label)
+        else:
+            matrix, labels = square_labels(covariate, label)
+        order = nodes.order(labels, label)
+        matrix = np.ma.array(matrix.toarray() if sparse.issparse(matrix) else matrix, copy=True)
         if matrix.shape != (len(nodes), len(nodes)):
             raise ValueError(f"{label} has shape {matrix.shape}, but there are {len(nodes)} nodes.")
-        np.fill_diagonal(matrix, 0)
-        matrix = finite_numbers(label, matrix)
+        matrix[np.diag_indices(len(nodes))] = 0
+        matrix = finite_numbers(label, matrix)[order][:, order]
         if not nodes.directed and not np.allclose(matrix, matrix.T, atol=0):
             raise ValueError(f"The network is undirected, so {label} must be symmetric.")
         return [Statistic(label, covariate=matrix if nodes.directed else (matrix + matrix.T) / 2)]
@@ -103,9 +104,25 @@ def edgecov(covariate: Any, name: str | None = None, weight: str | None = None) 
     return Term(label, expand)
 
 
+def _weights(graph: Any, weight: str | None, label: str) -> np.ndarray:
+    """The matrix of a graph, in the order of its own nodes."""
+    ties = [(i, j, 1) for i, j in graph.edges()] if weight is None else edge_values(graph, weight)
+    for i, j in unknown_ties(graph)[:1]:
+        raise ValueError(f"The tie {(i, j)} of {label} is marked as unknown. Fill it in.")
+    rows, matrix = {node: i for i, node in enumerate(graph)}, np.zeros((len(graph), len(graph)))
+    for i, j, value in ties:
+        if value is None:
+            names = sorted({str(name) for *_, data in graph.edges(data=True) for name in data})
+            raise ValueError(
+                f"The tie {(i, j)} of {label} has no attribute {weight!r}; the ties have {names}."
+            )
+        matrix[rows[i], rows[j]] += finite_numbers(label, value)
+    return matrix if graph.is_directed() else matrix + matrix.T
+
+
 def finite_numbers(name: str, values: Any) -> np.ndarray:
     try:
-        numbers = np.asarray(values, dtype=float)
+        numbers = np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} needs numbers ({error}). For categories, use nodefactor or nodematch."
@@ -122,10 +139,21 @@ def _name(label: str, column: pd.Series) -> str:
 def _levels(column: pd.Series, chosen: Sequence[Any] | None) -> list[Any]:
     """The levels that occur, sorted; or the chosen ones, which must occur."""
     present = pd.factorize(column, sort=True)[1].tolist()
+    spellings: dict[Any, Any] = {}
+    for level in present:
+        key = level.strip() if isinstance(level, str) else str(level)
+        if (other := spellings.setdefault(key, level)) != level:
+            raise ValueError(
+                f"The attribute {column.name!r} has both {other!r} and {level!r}. Spell each level "
+                "in one way, and different levels differently."
+            )
     if chosen is None:
         # Whole numbers read from a file are often floats, but are named as integers.
         return [int(x) if isinstance(x, float) and x.is_integer() else x for x in present]
     chosen = list(chosen) if pd.api.types.is_list_like(chosen) else [chosen]
     if not chosen or not set(chosen) <= set(present):
-        raise ValueError(f"The levels of {column.name!r} are {present}, but got levels={chosen}.")
+        raise ValueError(
+            f"The levels of {column.name!r} are {present}, but got levels={chosen}. They are "
+            "values, not positions as in statnet."
+        )
     return chosen

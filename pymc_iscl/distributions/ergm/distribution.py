@@ -14,6 +14,7 @@ from pymc_iscl.distributions.ergm.formula import Formula
 from pymc_iscl.distributions.ergm.observed import MISSING, read_networks
 from pymc_iscl.distributions.ergm.statistic import Term
 from pymc_iscl.distributions.family import FamilyDistribution
+from pymc_iscl.distributions.labels import aligned, as_labels
 from pymc_iscl.errors import UnsupportedError
 
 MAX_ENTRIES_TO_IMPUTE = 500**2
@@ -36,7 +37,8 @@ class ERGM(FamilyDistribution):
         or sparse; or a list of either, on the same nodes. Missing ties are imputed: NaN in a
         matrix, or edges whose attribute ``na`` is true.
     nodes : DataFrame, dict, networkx graph or int, optional
-        Node attributes, with a row for each node. Without ``observed`` it defines the nodes.
+        Node attributes, with a row for each node, matched by the ids in its index or in a column.
+        Without ``observed`` it defines the nodes.
     directed : bool, optional
         By default that of the graph; for a matrix, whether it is asymmetric.
     **kwargs
@@ -56,14 +58,16 @@ class ERGM(FamilyDistribution):
         directed: bool | None = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        formula, values = _read(terms, observed, nodes, directed)
+        formula, values = _read(terms, observed, nodes, directed, kwargs.get("dims"))
         if values is not None:
-            matrices = values.reshape(-1, *values.shape[-2:]) == 1
-            kwargs["typical"] = formula.nodes.ties(matrices[matrices.sum((1, 2)).argmax()])
-            if (values == MISSING).any():
+            matrices = values.reshape(-1, *values.shape[-2:])
+            densest = max(matrices, key=lambda matrix: np.count_nonzero(matrix == 1))
+            kwargs["typical"] = formula.nodes.ties(densest == 1)
+            if values.min() == MISSING:
                 observed = _with_gaps(values, observed)
             elif not isinstance(observed, Variable):
-                observed = values
+                # PyMC would pass integers through int32.
+                observed = values.view(bool)
         return super().__new__(cls, name, theta, formula, observed=observed, **kwargs)
 
     @classmethod
@@ -82,13 +86,14 @@ class ERGM(FamilyDistribution):
         typical = np.empty((0, 2), np.int32) if typical is None else typical
         formula.check_custom(typical)
         family = NetworkFamily(formula, typical)
+        theta = aligned(theta, [as_labels(formula.names)], "theta", "the statistics")
         return super().dist(theta, family=family, typical=typical, **kwargs)
 
 
 def _read(
-    terms: Sequence[Term], observed: Any, nodes: Any, directed: bool | None
+    terms: Sequence[Term], observed: Any, nodes: Any, directed: bool | None, dims: Any = None
 ) -> tuple[Formula, np.ndarray | None]:
-    node_set, values = read_networks(observed, nodes, directed)
+    node_set, values = read_networks(observed, nodes, directed, dims)
     return Formula(terms, node_set), values
 
 

@@ -4,7 +4,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from pytensor.graph import Variable
 from scipy import sparse
+
+from pymc_iscl.distributions.labels import (
+    Labels,
+    as_labels,
+    as_pandas,
+    check_distinct,
+    find,
+    graph_labels,
+    is_default,
+    is_graph,
+    is_numbering,
+    match,
+    rely_on_labels,
+    square_labels,
+)
 
 
 def lattice_edges(mask: np.ndarray, periodic: bool | Sequence[bool]) -> np.ndarray:
@@ -27,38 +44,77 @@ def lattice_edges(mask: np.ndarray, periodic: bool | Sequence[bool]) -> np.ndarr
 def _from_adjacency(matrix: Any) -> np.ndarray:
     matrix = sparse.csr_array(matrix).astype(float)
     matrix.eliminate_zeros()
-    if (matrix != matrix.T).nnz or np.any(matrix.data != 1):
-        raise ValueError("An adjacency matrix given as edges must be symmetric and hold 0 or 1.")
+    if len(set(matrix.shape)) > 1 or (matrix != matrix.T).nnz or np.any(matrix.data != 1):
+        raise ValueError(
+            "An adjacency matrix given as edges must be symmetric and hold 0 or 1. Weights are "
+            "not read: pass matrix != 0."
+        )
     pairs = np.column_stack(matrix.nonzero())
     return pairs[pairs[:, 0] <= pairs[:, 1]]
 
 
-def _from_labels(pairs: Any, labels: Sequence[Any]) -> np.ndarray:
-    position = {label: i for i, label in enumerate(labels)}
-    try:
-        return np.array([[position[left], position[right]] for left, right in pairs])
-    except KeyError as error:
-        raise ValueError(f"edges names {error}, which is no column of the data.") from error
+def _from_list(edges: Any, labels: Labels) -> tuple[np.ndarray, bool]:
+    """Pairs of positions, and whether they were given by name."""
+    pairs = np.asarray(edges)
+    if labels is None or is_default(labels) or pairs.shape[1:] != (2,):
+        return pairs, False
+    check_distinct(labels, "the sites")
+    named = find(pairs.ravel().tolist(), labels).reshape(-1, 2)
+    if pairs.dtype.kind in "iuf" and np.isin(pairs, range(len(labels))).all():
+        if (named < 0).any():
+            return pairs, False
+        if (named != pairs).any() and not is_numbering(labels):
+            raise ValueError(
+                "The numbers in edges could be positions or labels of the data. Write labels as "
+                "text, as in ('1', '2'); to go by position, pass the data as a plain array."
+            )
+    if (named < 0).any():
+        raise ValueError(
+            f"edges names {pairs[named < 0].tolist()[0]!r}, which is no column of the data."
+        )
+    return named, True
+
+
+def _read_edges(edges: Any, labels: Labels, observed: Any) -> tuple[np.ndarray, int | None, Labels]:
+    """Pairs of positions, the number of sites if the form tells it, and their labels."""
+    if isinstance(edges, Variable):
+        raise TypeError("edges is read once, so it cannot be pm.Data. Pass the edges themselves.")
+    shape = () if is_graph(edges) else np.shape(as_pandas(edges))
+    if is_graph(edges):
+        nodes: Labels = graph_labels(edges, "edges")
+        position = {node: i for i, node in enumerate(edges)}
+        pairs = np.array([(position[i], position[j]) for i, j in edges.edges()], int).reshape(-1, 2)
+    elif sparse.issparse(edges) or (len(shape) == 2 and 2 < shape[0] in (shape[1], shape[1] - 1)):
+        matrix, nodes = square_labels(edges, "edges")
+        pairs = _from_adjacency(matrix)
+        if nodes is None:
+            return pairs, shape[0], labels
+    else:
+        pairs, by_name = _from_list(as_pandas(edges), labels)
+        if by_name or pairs.dtype.kind in "OU":
+            rely_on_labels(observed, labels, "edges")
+        return pairs, None, labels
+    assert nodes is not None
+    if is_numbering(nodes) and (labels is None or is_default(labels) or not is_numbering(labels)):
+        # Nodes 0, 1, ... are positions, in whatever order the graph met them.
+        return find(nodes, pd.RangeIndex(len(nodes)))[pairs], len(nodes), labels
+    rely_on_labels(observed, labels, "edges")
+    labels = nodes if labels is None or is_default(labels) else as_labels(labels)
+    return (
+        np.arange(len(labels))[match(labels, nodes, "the data", "edges")][pairs],
+        len(nodes),
+        labels,
+    )
 
 
 def as_edges(
-    edges: Any, n_sites: int | None, labels: Sequence[Any] | None = None
-) -> tuple[np.ndarray, int]:
-    """Checked pairs (E, 2) and the number of sites.
+    edges: Any, n_sites: int | None, labels: Labels = None, observed: Any = None
+) -> tuple[np.ndarray, int, Labels]:
+    """Checked pairs (E, 2), the number of sites, and their labels: the data's, or the graph's.
 
     ``edges`` is pairs of positions or of ``labels``, an adjacency matrix or a networkx graph.
     """
-    size = None
-    if hasattr(edges, "nodes"):
-        nodes, size = list(edges.nodes), len(edges.nodes)
-        orders = [range(size), nodes] if labels is None else [labels, range(size), nodes]
-        pairs = _from_labels(edges.edges(), next(o for o in orders if set(o) == set(nodes)))
-    elif sparse.issparse(edges) or (np.ndim(edges) == 2 and len(edges) == np.shape(edges)[1] > 2):
-        pairs, size = _from_adjacency(edges), np.shape(edges)[0]
-    else:
-        pairs = np.asarray(edges)
-        if pairs.dtype.kind in "OUS" and labels is not None:
-            pairs = _from_labels(pairs.tolist(), labels)
+    pairs, size, labels = _read_edges(edges, labels, observed)
     pairs = pairs if pairs.size else np.empty((0, 2), dtype=int)
     if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iuf" or np.any(pairs % 1 != 0):
         raise ValueError(
@@ -78,4 +134,4 @@ def as_edges(
     ):
         if bad.any():
             raise ValueError(f"The edge {tuple(pairs[bad][0].tolist())} {problem}.")
-    return pairs, n_sites
+    return pairs, n_sites, labels

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.family import FamilyDistribution
 from pymc_iscl.distributions.fields.graphs import as_edges
 from pymc_iscl.distributions.fields.ising_family import IsingFamily
-from pymc_iscl.distributions.fields.observed import read_values, refuse_values, with_gaps
+from pymc_iscl.distributions.labels import Labels, as_labels, follow, is_default, last_labels
+from pymc_iscl.distributions.observed import for_pymc, read_observed, refuse_values
 from pymc_iscl.distributions.parameters import (
     as_float_tensor,
     current_shape,
@@ -35,10 +34,24 @@ def _as_values(values: Any) -> tuple[int, int]:
     return int(pair.min()), int(pair.max())
 
 
-def _column_names(observed: Any) -> list[Any] | None:
-    if isinstance(observed, xr.DataArray) and observed.dims[-1] in observed.coords:
-        return observed[observed.dims[-1]].values.tolist()
-    return observed.columns.tolist() if isinstance(observed, pd.DataFrame) else None
+def _by_item(
+    h: Any, j: Any, items: Labels, size: int, pairs: np.ndarray, observed: Any
+) -> tuple[Any, Any]:
+    """h and J in the order of the items. If those have no labels, the parameters give them."""
+    rows, columns = last_labels(j, 2)
+    is_matrix = current_shape(as_float_tensor(j, 1))[-2:] == (size, size)
+    [own] = last_labels(h) if as_float_tensor(h, 1).type.shape[-1] == size else [None]
+    known = [items, own, *([rows, columns] if is_matrix else [])]
+    items = next((each for each in known if not is_default(each)), items)
+    h = follow(h, observed, "h", [None if own is None else items])
+    if is_matrix:
+        return h, follow(j, observed, "J", [items, items])
+    named = None
+    if items is not None and columns is not None and isinstance(columns[0], tuple):
+        # A pair may be labelled in either direction.
+        ends = np.asarray(items)[pairs].tolist()
+        named = as_labels((a, b) if (a, b) in columns else (b, a) for a, b in ends)
+    return h, follow(j, observed, "J", [named])
 
 
 def _count_items(h: TensorVariable, j: TensorVariable) -> int:
@@ -106,7 +119,9 @@ class Ising(FamilyDistribution):
         cls, name: str, h: Any, J: Any, values: Sequence[int] = (0, 1), *args: Any, **kwargs: Any
     ) -> TensorVariable:
         observed, pair = kwargs.get("observed"), _as_values(values)
-        if (data := read_values(name, observed)) is not None:
+        data, labels = read_observed(name, observed, kwargs.get("dims"))
+        kwargs |= {"items": kwargs.get("items", labels[-1]), "source": observed}
+        if data is not None:
             seen = np.unique(data[~np.isnan(data)])
             remedy = f"Items must be {pair[0]} or {pair[1]}: recode the data"
             if len(seen) == 2 and not any(seen % 1):
@@ -114,10 +129,8 @@ class Ising(FamilyDistribution):
             refuse_values(name, data, pair, f"{remedy}.")
             kwargs |= {
                 "typical": np.nan_to_num(data, nan=pair[0]),
-                "items": _column_names(observed),
+                "observed": for_pymc(observed, data),
             }
-            if not isinstance(observed, Variable):
-                kwargs["observed"] = with_gaps(data)
         return super().__new__(cls, name, h, J, values, *args, **kwargs)
 
     @classmethod
@@ -128,16 +141,19 @@ class Ising(FamilyDistribution):
         values: Sequence[int] = (0, 1),
         edges: Any = None,
         *,
-        items: Sequence[Any] | None = None,
+        items: Any = None,
+        source: Any = None,
         typical: np.ndarray | None = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        """The distribution outside a model. ``items`` names the d items."""
-        h, j = as_float_tensor(h, 1), as_float_tensor(J, 1)
+        """The distribution outside a model. ``items`` names the d items of the data ``source``."""
+        items = items if items is None or isinstance(items, pd.Index) else as_labels(items)
+        given = h, J
+        h, j = (as_float_tensor(each, 1) for each in given)
         shape = known_shape(kwargs.get("shape")) if typical is None else typical.shape
         size = shape[-1] if shape else h.type.shape[-1] if h.type.shape[-1] > 1 else None
         if edges is not None:
-            pairs, size = as_edges(edges, size, items)
+            pairs, size, items = as_edges(edges, size, items, source)
         elif (size := size or _count_items(h, j)) > _MAX_DENSE_ITEMS:
             raise ValueError(
                 f"Ising joins all pairs of at most {_MAX_DENSE_ITEMS:,} items, got {size:,}. Pass "
@@ -155,9 +171,11 @@ class Ising(FamilyDistribution):
                 f"h has shape {h.type.shape}, but {size} items need a scalar or a last axis of "
                 f"{size}. For one value in each row, pass h[:, None]."
             )
+        h, j = (as_float_tensor(each, 1) for each in _by_item(*given, items, size, pairs, source))
         j = _per_edge(j, size, pairs)
         shared = h.type.shape[-1] < size, j.type.shape[-1] < len(pairs)
-        family = IsingFamily(Graph(size, pairs), _as_values(values), items or range(size), shared)
+        names = range(size) if items is None else items.tolist()
+        family = IsingFamily(Graph(size, pairs), _as_values(values), names, shared)
         event = family.support.interior_point
         if typical is not None:
             rows = typical.reshape(-1, size).astype(int)

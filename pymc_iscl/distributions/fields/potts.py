@@ -1,19 +1,21 @@
 """The Potts model."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.family import FamilyDistribution
 from pymc_iscl.distributions.fields.graphs import as_edges, lattice_edges
-from pymc_iscl.distributions.fields.observed import read_values, refuse_values, with_gaps
 from pymc_iscl.distributions.fields.potts_family import PottsFamily
+from pymc_iscl.distributions.labels import Labels, aligned, as_labels, follow
+from pymc_iscl.distributions.observed import for_pymc, read_observed, refuse_values
 from pymc_iscl.distributions.parameters import (
     as_float_tensor,
+    current_shape,
     known_shape,
     side_by_side,
 )
@@ -38,8 +40,17 @@ def _count_colours(name: str, present: np.ndarray) -> int:
     return len(colours)
 
 
+def _without_padding(eta: TensorVariable) -> TensorVariable:
+    """A parameter of shape 1 stands for a scalar, and so takes no axis from the image."""
+    padding = tuple(takewhile(lambda axis: current_shape(eta)[axis] == 1, range(eta.ndim - 1)))
+    return eta[(0,) * len(padding)] if padding else eta
+
+
 def _site_mask(
-    shape: tuple[int, ...] | None, mask: ArrayLike | None, ndim: int | None, batch_ndim: int
+    shape: tuple[int, ...] | None,
+    mask: ArrayLike | None,
+    ndim: int | None,
+    batch: tuple[int, ...] = (),
 ) -> np.ndarray:
     if mask is not None:
         sites = _as_mask(mask)
@@ -48,7 +59,12 @@ def _site_mask(
         return sites
     if shape is None:
         raise ValueError("Potts needs the size of its lattice: pass observed, shape, dims or mask.")
-    ndim = len(shape) - batch_ndim if ndim is None else whole_number("ndim", ndim, 1)
+    if ndim is None and batch[-1:] == (1,) and len(shape) == len(batch) + 1:
+        raise ValueError(
+            f"Parameters for images of shape {batch} would make each row of the array of shape "
+            f"{shape} an image. Drop their last axis, or pass ndim=1 if that is meant."
+        )
+    ndim = len(shape) - len(batch) if ndim is None else whole_number("ndim", ndim, 1)
     if not 1 <= ndim <= min(3, len(shape)):
         raise ValueError(
             f"Cannot take a lattice of {ndim} axes from an array of shape {shape}. A lattice has "
@@ -80,7 +96,8 @@ class Potts(FamilyDistribution):
         Pairs (E, 2) or an adjacency matrix, in place of a lattice. An image is then (n_sites,).
     ndim : int, optional
         The number of axes of one image. By default, all that the parameters do not have: an
-        array of three axes is one volume, and a stack of images needs ``ndim=2``.
+        array of three axes is one volume, and a stack of images needs ``ndim=2``. A list of
+        images is several images.
     **kwargs
         As for any PyMC distribution: ``observed`` (..., *image), ``dims``, ``shape`` and so on.
     """
@@ -91,9 +108,13 @@ class Potts(FamilyDistribution):
         cls, name: str, beta: Any, n_colors: int | None = None, *args: Any, **kwargs: Any
     ) -> TensorVariable:
         observed = kwargs.get("observed")
-        if (values := read_values(name, observed)) is not None:
+        values, labels = read_observed(name, observed, kwargs.get("dims"))
+        kwargs |= {"labels": labels[-1], "source": observed}
+        if kwargs.get("mask") is not None:
+            kwargs["mask"] = aligned(kwargs["mask"], labels, "mask", "the image")
+        if values is not None:
             if kwargs.get("mask") is not None:
-                values = np.where(_site_mask(values.shape, kwargs["mask"], None, 0), values, 0)
+                values = np.where(_site_mask(values.shape, kwargs["mask"], None), values, 0)
             if n_colors is None and (field := args[0] if args else kwargs.get("field")) is not None:
                 n_colors = as_float_tensor(field, 1).type.shape[-1]
             if n_colors is None:
@@ -102,9 +123,7 @@ class Potts(FamilyDistribution):
             colours = range(whole_number("n_colors", n_colors, 2))
             remedy = f"With n_colors={n_colors}, code the colours 0 to {n_colors - 1}."
             refuse_values(name, values, colours, remedy)
-            kwargs["typical"] = np.nan_to_num(values)
-            if not isinstance(observed, Variable):
-                kwargs["observed"] = with_gaps(values)
+            kwargs |= {"typical": np.nan_to_num(values), "observed": for_pymc(observed, values)}
         return super().__new__(cls, name, beta, n_colors, *args, **kwargs)
 
     @classmethod
@@ -119,12 +138,20 @@ class Potts(FamilyDistribution):
         edges: Any = None,
         ndim: int | None = None,
         typical: np.ndarray | None = None,
+        labels: Labels = None,
+        source: Any = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        """The distribution outside a model. ``shape`` or ``mask`` gives the lattice."""
-        eta = as_float_tensor(beta)[..., None]
+        """The distribution outside a model. ``shape`` or ``mask`` gives the lattice.
+
+        ``labels`` are those of the last axis of the data ``source``.
+        """
+        eta = as_float_tensor(follow(beta, source, "beta"))[..., None]
         if field is not None:
-            field = as_float_tensor(field, 1)
+            colours = as_labels(range(as_float_tensor(field, 1).type.shape[-1]))
+            # The coords of a model variable only name the colours.
+            last = None if isinstance(field, TensorVariable) else colours
+            field = as_float_tensor(follow(field, source, "field", [last]), 1)
             n_colors = field.type.shape[-1] if n_colors is None else n_colors
         n_colors = whole_number("n_colors", n_colors, 2)
         if n_colors > MAX_COLOURS:
@@ -137,13 +164,17 @@ class Potts(FamilyDistribution):
                 )
             eta = side_by_side(eta, field[..., 1:] - field[..., :1])
         shape = known_shape(kwargs.get("shape")) if typical is None else typical.shape
+        eta = _without_padding(eta)
         if edges is None:
-            sites = _site_mask(shape, mask, ndim, eta.ndim - 1)
+            batch = current_shape(eta)[:-1]
+            if isinstance(source, list | tuple) and shape and len(shape) > 2 and not batch:
+                batch = shape[:1]
+            sites = _site_mask(shape, mask, ndim, batch)
             pairs = lattice_edges(sites, periodic)
         elif mask is not None or np.any(periodic) or ndim not in (None, 1):
             raise ValueError("edges replaces the lattice, so mask, periodic and ndim do not apply.")
         else:
-            pairs, n_sites = as_edges(edges, shape[-1] if shape else None)
+            pairs, n_sites, _ = as_edges(edges, shape[-1] if shape else None, labels, source)
             sites = np.ones(n_sites, dtype=bool)
         family = PottsFamily(sites, pairs, n_colors, field is not None)
         event = family.support.interior_point if typical is None else typical

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.family import FamilyDistribution
+from pymc_iscl.distributions.labels import as_floats, as_pandas, last_labels
 from pymc_iscl.distributions.strauss.family import PatternFamily
 from pymc_iscl.energy.trace import as_parameter
 from pymc_iscl.graphs import evaluate, is_data
@@ -34,7 +36,7 @@ class Strauss(FamilyDistribution):
     radius : float
     window : [(x0, x1), (y0, y1)]
     observed : array_like (n, 2), optional
-        The points; a DataFrame may have other columns beside "x" and "y". Or a list of patterns.
+        The points; a frame may have other columns beside "x" and "y". Or a list of patterns.
     **kwargs
         As for any PyMC distribution.
     """
@@ -54,8 +56,12 @@ class Strauss(FamilyDistribution):
     ) -> TensorVariable:
         if observed is not None:
             radius, window = _check_geometry(radius, window)
-            is_list = isinstance(observed, list | tuple) and any(np.ndim(x) == 2 for x in observed)
-            is_list = is_list or (isinstance(observed, np.ndarray) and observed.ndim == 3)
+            is_list = isinstance(observed, list | tuple) and any(
+                np.ndim(as_pandas(x)) == 2 for x in observed
+            )
+            is_list = is_list or (
+                isinstance(observed, np.ndarray | xr.DataArray) and observed.ndim == 3
+            )
             known = [_read_points(x, window) for x in (observed if is_list else [observed])]
             values = PatternFamily(radius, window, known, 0).to_values(known)
             observed, kwargs["known"] = values if is_list else values[0], known
@@ -110,15 +116,25 @@ def _check_geometry(radius: Any, window: Any) -> tuple[float, np.ndarray]:
     return float(radius), bounds
 
 
+def _coordinates(pattern: Any) -> Any:
+    """The columns x and y, in either case, of a pattern that names them."""
+    [labels] = last_labels(pattern)
+    names = [] if labels is None else [str(label).strip().lower() for label in labels]
+    if not {"x", "y"} & set(names):
+        return pattern
+    if names.count("x") != 1 or names.count("y") != 1:
+        raise ValueError(f"A pattern needs one column x and one column y, but has {names}.")
+    table = pattern.to_pandas() if isinstance(pattern, xr.DataArray) else as_pandas(pattern)
+    return pd.DataFrame(table).iloc[:, [names.index("x"), names.index("y")]]
+
+
 def _read_points(pattern: Any, window: np.ndarray) -> np.ndarray:
     if isinstance(pattern, Variable):
         raise TypeError(
             "Strauss reduces its points to their statistics once, so they cannot be pm.Data. "
             "Pass the array itself."
         )
-    if isinstance(pattern, pd.DataFrame) and {"x", "y"} <= set(pattern):
-        pattern = pattern[["x", "y"]]
-    points = np.ma.filled(np.ma.array(pattern, dtype=float, copy=True), np.nan)
+    points = as_floats("A pattern", _coordinates(pattern)).copy()
     points = points.reshape(0, 2) if points.size == 0 else points
     if points.shape[1:] != (2,) or len(points) > MAX_POINTS:
         raise ValueError(

@@ -1,5 +1,6 @@
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 
@@ -89,7 +90,7 @@ def test_every_form_of_a_graph_gives_the_same_edges():
         named,
         list(named.edges),
     ):
-        pairs, n_sites = as_edges(form, None, list("abcd"))
+        pairs, n_sites, _ = as_edges(form, None, pd.Index(list("abcd")))
         assert (sorted(np.sort(pairs).tolist()), n_sites) == ([[0, 1], [0, 2], [1, 3]], 4)
 
 
