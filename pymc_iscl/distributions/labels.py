@@ -169,7 +169,7 @@ def as_pandas(data: Any) -> Any:
     return _as_series(frame) if isinstance(frame, nw.Series) else data
 
 
-def _as_series(column: nw.Series) -> pd.Series:
+def _as_series(column: Any) -> pd.Series:
     # Not to_pandas, which needs pyarrow.
     values = column.to_numpy()
     if nw.is_ordered_categorical(column):

@@ -62,13 +62,14 @@ def refuse_values(name: str, values: np.ndarray, allowed: Sequence[int], remedy:
         )
 
 
-def for_pymc(observed: Any, values: np.ndarray) -> Any:
+def for_pymc(observed: Any, values: np.ndarray, complete: np.ndarray | None = None) -> Any:
     """The values in the form from which PyMC imputes the missing ones. ``pm.Data`` is kept."""
     if isinstance(observed, Variable):
         return observed
     # As floats: PyMC would pass integers through int32.
     missing = np.isnan(values)
-    return np.ma.MaskedArray(np.nan_to_num(values), missing) if missing.any() else values
+    complete = np.nan_to_num(values) if complete is None else complete
+    return np.ma.MaskedArray(complete, missing) if missing.any() else values
 
 
 @np.errstate(invalid="ignore")
@@ -125,4 +126,4 @@ def convert_observed(
     typical = events[np.argsort(events.reshape(len(events), -1)[:, 0])[len(events) // 2]]
     if support.transform() is not None and not support.headroom(typical[None])[0] > 0:
         typical = support.interior_point
-    return for_pymc(observed, values), np.asarray(typical, dtype=support.dtype)
+    return for_pymc(observed, values, complete), np.asarray(typical, dtype=support.dtype)

@@ -19,6 +19,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from pymc_iscl.distributions.labels import follow
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import convert_observed
 from pymc_iscl.distributions.site import Site
@@ -217,7 +218,9 @@ class Unnormalized(pm.Distribution):
     ) -> TensorVariable:
         check_support(support)
         if observed is not None:
-            observed, kwargs["typical"] = convert_observed(name, observed, support)
+            params = tuple(follow(param, observed) for param in params)
+            dims = kwargs.get("dims")
+            observed, kwargs["typical"] = convert_observed(name, observed, support, dims)
         if isinstance(support, Permutations) and np.ma.is_masked(observed):
             is_partial = (observed.mask.any(-1) & ~observed.mask.all(-1)).any()
             kwargs["completed"] = observed.data.astype("int64") if is_partial else None

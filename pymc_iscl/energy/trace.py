@@ -60,6 +60,8 @@ class Signature:
 
 def as_parameter(value: Any) -> TensorVariable:
     """A tensor in double precision: PyTensor would store 0.5 as float32, and 2 as int8."""
+    if np.ma.is_masked(value):
+        raise ValueError("A parameter has masked entries. Fill them in, or drop their rows.")
     tensor = pt.as_tensor(value if isinstance(value, Variable) else np.asarray(value))
     return tensor.astype("float64" if tensor.dtype.startswith("float") else "int64")
 

@@ -15,6 +15,7 @@ from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
 
 from pymc_iscl.distributions.exact import ExactNormaliser
+from pymc_iscl.distributions.labels import check_matched_coords
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.observed import check_events
 from pymc_iscl.distributions.rows import RowIndex
@@ -37,6 +38,7 @@ def random_nodes(model: pm.Model) -> list[Apply]:
 
 def check_observations(model: pm.Model) -> None:
     """Check the data again: ``pm.set_data`` may have changed it, and PyMC casts it unchecked."""
+    check_matched_coords(model)
     for rv in model.observed_RVs:
         value = model.rvs_to_values[rv]
         if rvs_in_graph(value):

@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.com_poisson import series
 from pymc_iscl.distributions.com_poisson.mean import LogRate
+from pymc_iscl.distributions.labels import follow
 from pymc_iscl.distributions.observed import convert_observed
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV, random_variable
 from pymc_iscl.energy import Energy, Signature
@@ -87,7 +88,10 @@ class COMPoisson(pm.Distribution):
         cls, name: str, *params: Any, observed: Any = None, **kwargs: Any
     ) -> TensorVariable:
         if observed is not None:
-            observed, kwargs["typical"] = convert_observed(name, observed, _COUNTS)
+            params = tuple(follow(param, observed) for param in params)
+            kwargs |= {k: follow(kwargs[k], observed, k) for k in {"lam", "nu", "mu"} & {*kwargs}}
+            dims = kwargs.get("dims")
+            observed, kwargs["typical"] = convert_observed(name, observed, _COUNTS, dims)
         return super().__new__(cls, name, *params, observed=observed, **kwargs)
 
     @classmethod

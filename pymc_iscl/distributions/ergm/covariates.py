@@ -87,6 +87,7 @@ def edgecov(covariate: Any, name: str | None = None, weight: str | None = None) 
         raise TypeError(f"weight= names an attribute of a graph's edges, but {label} got a matrix.")
 
     def expand(nodes: Nodes) -> list[Statistic]:
+        matrix: Any
         if is_graph(covariate):
             labels, matrix = graph_labels(covariate, label), _weights(covariate, weight, label)
         else:

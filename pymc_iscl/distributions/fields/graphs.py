@@ -79,7 +79,7 @@ def _read_edges(edges: Any, labels: Labels, observed: Any) -> tuple[np.ndarray, 
     """Pairs of positions, the number of sites if the form tells it, and their labels."""
     if isinstance(edges, Variable):
         raise TypeError("edges is read once, so it cannot be pm.Data. Pass the edges themselves.")
-    shape = () if is_graph(edges) else np.shape(as_pandas(edges))
+    shape: tuple[int, ...] = () if is_graph(edges) else np.shape(as_pandas(edges))
     if is_graph(edges):
         nodes: Labels = graph_labels(edges, "edges")
         position = {node: i for i, node in enumerate(edges)}
