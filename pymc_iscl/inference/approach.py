@@ -11,6 +11,7 @@ from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum
 from pymc_iscl.inference.start import start_without_z
 from pymc_iscl.partition.survey import Expansion
+from pymc_iscl.simulation.running import outlook
 
 _MAX_ROUNDS, _MAX_REFUSALS = 60, 10
 _START_TRIES = 8
@@ -18,6 +19,8 @@ _START_TRIES = 8
 _FIRST_REACH, _NEAR, _FAR = 30.0, 1.5, 15.0
 # Runs from the data: their sweeps, and the nominal seconds that one may take.
 _RUN_LENGTHS, _STEPS_PER_LENGTH, _RUN_SECONDS = (1, 3, 9, 27, 81, 243), 6, 5.0
+# The correlation times that a pool takes for each observation, at the default tolerance.
+_USUAL_EFFORT = 3000
 
 
 def _survey(
@@ -41,6 +44,8 @@ def _survey(
         if expansion is None:
             return False
         survey.adopt(expansion)
+    costs = [n.pool.driver.cost(_USUAL_EFFORT * n.counts.sum()) for n in objective.simulated]
+    outlook.get()(sum(costs))
     return True
 
 
@@ -94,6 +99,8 @@ def _first_point(
     for point in chain(starts, (initial + jitter for jitter in jitters)):
         if _survey(objective, point, 1, rng):
             return point
+    if all(n.term.family and n.term.family.is_finite for n in objective.simulated):
+        raise degenerate_error(objective, initial)
     raise NotIntegrableError(
         f"{objective.simulated[0].name}: its chains run away at the model's initial point and "
         f"around it.{describe(objective, initial)} Give initval= values, and priors, under which "

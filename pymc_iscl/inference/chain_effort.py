@@ -11,12 +11,12 @@ from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import ISCLError, PrecisionError
 from pymc_iscl.inference.accuracy import MANY_PARAMETERS, Sample, TermError
 from pymc_iscl.inference.chain_error import chain_error, misfit, pool_error
-from pymc_iscl.partition.chain_pool import SHORT_RUN
+from pymc_iscl.partition.chain_pool import SHORT_RUN, ChainPool
 from pymc_iscl.partition.grid import Targets
-from pymc_iscl.partition.records import Recorder
 from pymc_iscl.partition.stand_in import ROUGH, Compressor, values_to_match
 from pymc_iscl.partition.stock import remember, restock
 from pymc_iscl.simulation.driver import MAX_SECONDS
+from pymc_iscl.simulation.running import outlook
 
 _MAX_STEPS, _MAX_GROWTH = 10, 24.0
 _REFERENCE_SIZE = 2**15
@@ -84,13 +84,14 @@ def add_chains(
 
 
 def _stand_ins(
-    recorder: Recorder,
+    pool: ChainPool,
     points: np.ndarray,
     log_weights: np.ndarray,
     params: Params,
     rng: np.random.Generator,
 ) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
     """Gives the points and log weights of a stand-in of any size."""
+    recorder = pool.recorder
 
     def log_terms(chosen: np.ndarray | slice, values: slice) -> np.ndarray:
         return recorder.log_phi(points[chosen], [p[values] for p in params]) + log_weights[chosen]
@@ -100,6 +101,12 @@ def _stand_ins(
         return points[chosen], log_weights[chosen] + boosts
 
     compressor = Compressor(log_terms, recorder.log_z(points, log_weights, params), len(points))
+    for stratum in pool.strata:
+        if stratum.is_heavy:
+            # Its wall may lie beyond all the values matched, yet a sampler must not pass it.
+            compressor.importance[(points == stratum.centre).all(1)] += (
+                compressor.importance.sum() / 200
+            )
     return stand_in
 
 
@@ -118,7 +125,7 @@ def condense(
     # Some of the values are left out, so that the misfit shows.
     n_far = min(prod(targets.shape) * 2 // 3, most, max(12, _CALIBRATION_WORK // points.size))
     matched = values_to_match(targets, 0.5 + _remoteness(sample), n_free, n_far, rng)
-    stand_in = _stand_ins(pool.recorder, points, log_weights, matched, rng)
+    stand_in = _stand_ins(pool, points, log_weights, matched, rng)
     normaliser.reference = stand_in(max(_REFERENCE_SIZE, 128 * n_free))
     size = max(normaliser.stand_in_size, 512, 32 * n_free, 4096 * (n_free >= MANY_PARAMETERS))
     for _ in range(_MAX_STEPS):
@@ -176,6 +183,7 @@ def refine_chains(
 ) -> TermError:
     """Simulate until the error is near the goal. Raises early if ``tolerance`` is out of reach."""
     pool, expected, can_sharpen = normaliser.pool, np.inf, True
+    outlook.get()(0.0)
     with _named(normaliser):
         restock(normaliser.term, pool, targets, rng)
     for step in range(_MAX_STEPS):
@@ -202,6 +210,7 @@ def refine_chains(
         is_close = shift < (1.45 if is_dear else 1.2 * (wanted < 1.5 * pool.effort)) * goal
         if is_close or wanted < 1.05 * pool.effort:
             break
+        outlook.get()(pool.driver.cost(wanted - pool.effort))
         # A rough forecast is met in steps, each of which improves it.
         wanted /= _MAX_GROWTH ** (ceil(np.log(wanted / pool.effort) / np.log(_MAX_GROWTH)) - 1)
         # An error that simulation did not lower is the mark of a phase that chains seldom cross.
@@ -209,6 +218,7 @@ def refine_chains(
         effort = min(effort, 2 * pool.effort) if is_surprise else effort
         expected = shift * np.sqrt(pool.effort / (pool.effort + effort))
         add_chains(normaliser, targets, sample, effort, rng, scout=is_surprise)
+        outlook.get()(0.0)
     condense(normaliser, targets, sensitivity, sample, goal / 4, rng)
     return chain_error(normaliser, targets, sensitivity, sample)
 

@@ -20,6 +20,7 @@ from pymc_iscl.inference.chain_error import chain_error
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.refine import combined, worst
 from pymc_iscl.inference.variables import Variables
+from pymc_iscl.inference.wall import find_wall
 from pymc_iscl.partition.grid import Targets
 
 _DRAWS, _FEWEST_DRAWS = 384, 96
@@ -139,11 +140,12 @@ def as_group(
     """The ``iscl`` group of a result: its errors, and each term's pool."""
     attrs = {"tolerance": np.nan if tolerance is None else tolerance, "worst_error": check.worst}
     groups = {"/": xr.Dataset(attrs=attrs), "mcse_z": check.mcse_z(posterior)}
+    walls = {n.name: find_wall(n, at) for n, at in objective.simulated_at(check.sample.points)}
     for normaliser, error, missed in zip(
         objective.normalisers, check.errors, check.missed, strict=True
     ):
         grid, plan = normaliser.grid, normaliser.plan
-        has_wall = isinstance(normaliser, SimulatedNormaliser) and normaliser.pool.has_wall
+        wall = walls.get(normaliser.name)
         event_dims = [f"event_{axis}" for axis in range(grid.points.ndim - 2)]
         groups[f"pools/{normaliser.name}"] = xr.Dataset(
             {
@@ -155,7 +157,7 @@ def as_group(
                 "route": plan.route,
                 "path": normaliser.path.name,
                 "size": grid.size,
-                "has_wall": int(has_wall),
+                "wall": wall.sentence(normaliser.name) if wall else "",
                 "error": max(worst([error]), missed),
             },
         )

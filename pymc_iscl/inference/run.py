@@ -12,12 +12,12 @@ from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE, PLAN_ANCHORS, Adaptatio
 from pymc_iscl.inference.chain_effort import ASTRAY
 from pymc_iscl.inference.check import as_group, check_draws
 from pymc_iscl.inference.cover import spread_chains
-from pymc_iscl.inference.extra_draws import thinning
 from pymc_iscl.inference.mode import replan
 from pymc_iscl.inference.nuts import run_nuts
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.provenance import remember
 from pymc_iscl.inference.refine import precision_error, refine, worst
+from pymc_iscl.inference.rejection import run_within_walls
 from pymc_iscl.inference.session import activity
 from pymc_iscl.inference.shortcut import run_on_stand_ins
 
@@ -36,18 +36,19 @@ def run_until_accurate(
     rng: np.random.Generator,
     kwargs: dict[str, Any],
 ) -> xr.DataTree:
-    progressbar = kwargs.get("progressbar") and not kwargs.get("quiet")
+    progressbar, quiet = kwargs.get("progressbar"), kwargs.get("quiet")
     max_runs = _MAX_RUNS_ON_CHAINS if objective.simulated else _MAX_RUNS
-    nuts = partial(run_nuts, objective.model, start, rng, kwargs, partial(thinning, objective))
+    sampler, points = partial(run_nuts, objective.model, start, rng), adaptation.points
     goal = (tolerance or DEFAULT_TOLERANCE) / 2
     for run in range(1, max_runs + 1):
         objective.install(adaptation.points[-1], private=True)
-        for n in objective.normalisers if not kwargs.get("quiet") else ():
+        for n in objective.normalisers if not quiet else ():
             _log.info(f"{n.name}: {n.plan.route} of {n.grid.size:,} points, {n.path.name} path")
+        nuts = partial(run_within_walls, objective, points, sampler, kwargs, rng)
         idata, misfits = run_on_stand_ins(objective, adaptation.optimum, nuts, goal, rng)
         posterior = idata["posterior"].to_dataset()
         try:
-            with activity("Checking Zhat at the draws", progressbar):
+            with activity("Checking Zhat at the draws", progressbar, quiet):
                 check = check_draws(objective, posterior, rng, misfits)
                 idata["iscl"] = as_group(objective, check, posterior, tolerance)
                 if tolerance is None or check.worst <= tolerance:
@@ -55,7 +56,8 @@ def run_until_accurate(
                 failure = precision_error(objective, check.errors, check.missed, tolerance)
                 if run == max_runs or all(n.term.pool for n in objective.normalisers):
                     raise failure
-                replan(objective, check.sample.points[:PLAN_ANCHORS], rng)
+                points = check.sample.points
+                replan(objective, points[:PLAN_ANCHORS], rng)
                 if objective.simulated and max(check.missed) > ASTRAY:
                     spread_chains(objective, check.sample, rng)
                     continue
@@ -66,9 +68,12 @@ def run_until_accurate(
         except ISCLError as error:
             error.idata = idata
             raise
-        if not kwargs.get("quiet"):
+        if not quiet:
             _log.info(f"Zhat moved the posterior by {check.worst:.2g} sds. Sampling again.")
     objective.install(adaptation.points[-1])
+    for n in objective.simulated if not quiet else ():
+        if wall := idata[f"iscl/pools/{n.name}"].attrs["wall"]:
+            _log.warning(wall)
     idata["iscl"].attrs["runs"] = run
     remember(idata, objective.model)
     return idata

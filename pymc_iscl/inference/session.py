@@ -1,7 +1,10 @@
 """What every entry point shares: seeds, progress, and undoing a failed preparation."""
 
+import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from numbers import Real
 from typing import Any
 
@@ -12,9 +15,12 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from pymc_iscl.inference.objective import random_nodes
 from pymc_iscl.partition.stock import keep_latest
-from pymc_iscl.simulation.running import progress
+from pymc_iscl.simulation.running import outlook, progress
 
-_WORTH_SHOWING = 2.0
+_log = logging.getLogger("pymc.iscl")
+
+# In seconds. A forecast is logged again whenever it has doubled.
+_WORTH_SHOWING, _WORTH_LOGGING = 2.0, 12.0
 
 
 def generator(random_seed: Any) -> np.random.Generator:
@@ -27,25 +33,41 @@ def check_tolerance(tolerance: Any) -> None:
 
 
 @contextmanager
-def activity(description: str, progressbar: Any) -> Iterator[None]:
-    """Show that a step is running, and how much of the simulation planned so far is done."""
+def activity(description: str, progressbar: Any, quiet: Any = False) -> Iterator[None]:
+    """Show how much of a step's simulation is done, and log a forecast if the step is long."""
     columns = SpinnerColumn(), TextColumn(description), BarColumn(), TimeElapsedColumn()
     forecast = TextColumn("{task.fields[forecast]}")
-    with Progress(*columns, forecast, transient=True, disable=not progressbar) as bar:
-        task, total = bar.add_task("", total=None, forecast=""), 0.0
+    with Progress(*columns, forecast, transient=True, disable=quiet or not progressbar) as bar:
+        task, began = bar.add_task("", total=None, forecast=""), time.monotonic()
+        total, finished, ahead, announced = 0.0, 0.0, 0.0, 0.0
 
         def report(planned: float, done: float) -> None:
-            nonlocal total
-            if (total := total + planned) > _WORTH_SHOWING:
+            nonlocal total, finished, announced
+            total, finished = total + planned, finished + done
+            if total > _WORTH_SHOWING:
                 text = f"about {total:,.0f} CPU seconds of simulation"
                 bar.update(task, total=total * 1.001, forecast=text)
             bar.advance(task, done)
+            elapsed = time.monotonic() - began
+            pace = elapsed / finished if finished > _WORTH_SHOWING else 1.0
+            left = pace * max(total - finished, ahead)
+            if not quiet and elapsed + left > max(_WORTH_LOGGING, 2 * announced):
+                announced = elapsed + left
+                _log.info(
+                    f"{description}: {elapsed:,.0f} s so far, and about {ceil(left):,} s more for "
+                    "the simulation that is now foreseen."
+                )
 
-        token = progress.set(report)
+        def foresee(seconds: float) -> None:
+            nonlocal ahead
+            ahead = seconds
+
+        tokens = progress.set(report), outlook.set(foresee)
         try:
             yield
         finally:
-            progress.reset(token)
+            progress.reset(tokens[0])
+            outlook.reset(tokens[1])
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from pymc_iscl.errors import DegenerateError, NotIntegrableError
 from pymc_iscl.partition.phases import Phase, advantages, find_phase
 from pymc_iscl.partition.records import Recorder
 from pymc_iscl.partition.stratum import Stratum
-from pymc_iscl.simulation.base import Extreme, Simulator, State
+from pymc_iscl.simulation.base import Extreme, HeavyState, Simulator, State
 from pymc_iscl.simulation.bridge import LogZ, bridge
 from pymc_iscl.simulation.driver import Driver
 from pymc_iscl.simulation.family import Family
@@ -23,13 +23,20 @@ SHORT_RUN = 3.0
 MAX_BYTES = 2**30
 _MAX_PAIRS = 2048
 _MAX_BISECTIONS = 12
-_MAX_PHASES = 4
+_MAX_PHASES, _MAX_HEAVY = 4, 64
 _SIDE_ANCHORS = 6
-# A point this many median distances out lies behind a wall.
-_REMOTE = 30
+# A point this many median distances out lies in another phase.
+_REMOTE = 12
 _BRIDGE_SECONDS = 60
-# An extreme that is this many nats below a known point cannot matter.
-_NEGLIGIBLE = 40.0
+# Heavy states are sought this many times as far out as the values that are scouted.
+_STRETCH = 1.5
+# In nats: what a heavy state must add to those known, and the depth at which a wall is shut.
+_GAIN, _SHUT = 2.0, 10.0
+
+LEFT_THE_DATA = (
+    "every chain left the data for another phase. Use terms that saturate (in a network, gwesp "
+    "for triangle and gwdegree for kstar), or priors that weaken the interactions."
+)
 
 
 def paired(params: Params) -> list[np.ndarray]:
@@ -57,7 +64,7 @@ class ChainPool:
         self.absolute, self.bridge_se = absolute, np.inf
         # The length of all the main chains together, in correlation times.
         self.effort = 0.0
-        self._scale = np.ones(())
+        self._spreads = np.ones(())
         self.extremes: list[Extreme] | None = None
 
     @property
@@ -81,28 +88,31 @@ class ChainPool:
         return points[firsts], self.log_weights[firsts] + np.log(copies)
 
     @property
-    def has_wall(self) -> bool:
-        """Whether another phase cuts the posterior off, as a family's remotest points show."""
-        if len(self.strata) > 1:
-            return True
-        if not isinstance(self.simulator, Family):
-            return False
-        distances = np.abs(self.main.points - np.median(self.main.points, axis=0))
-        return bool(np.any(distances.max(0) > _REMOTE * (np.median(distances, axis=0) + 1)))
-
-    @property
     def max_effort(self) -> float:
         """The effort at which the points fill their memory."""
         return MAX_BYTES / (self.main.points[0].nbytes + 24) / 1.2
 
-    def _phase_of(self, points: np.ndarray) -> np.ndarray:
+    def _nearest(self, points: np.ndarray, centres: list[np.ndarray]) -> np.ndarray:
+        """For points (M, ...), 0 if they are nearest the main centre, or else 1 + the other's."""
+        flat, ratios = points.reshape(len(points), -1), [np.ones(len(points))]
+        for centre in centres:
+            # Each has a scale of its own, since one may lie a thousand times as far as another.
+            gap = centre.ravel() - (origin := self.main.centre.ravel().astype(float))
+            scale = np.hypot(gap, 6 * self._spreads) + 1e-9
+            moves, gap = (flat - origin) / scale, gap / scale
+            ratios.append(((moves - gap) ** 2).sum(1) / ((moves**2).sum(1) + 1e-18))
+        return np.argmin(ratios, axis=0)
+
+    def phase_of(self, points: np.ndarray) -> np.ndarray:
         """The stratum whose centre is nearest each point (M, ...); -1 where a chain ran away."""
-        flat = points.reshape(len(points), -1)
-        labels = np.zeros(len(flat), dtype=int)
-        if len(self.strata) > 1:
-            centres = np.array([s.centre.ravel() for s in self.strata]) / self._scale
-            labels = ((flat / self._scale) @ centres.T - (centres**2).sum(1) / 2).argmax(1)
-        return np.where(np.isfinite(flat).all(1), labels, -1)
+        labels = self._nearest(points, [stratum.centre for stratum in self.strata[1:]])
+        return np.where(np.isfinite(points.reshape(len(points), -1)).all(1), labels, -1)
+
+    def label_of(self, point: np.ndarray) -> str | None:
+        """The other phase or the extreme that a point is near, if any."""
+        places = {extreme.label: self.point_of(extreme) for extreme in self.extremes or ()}
+        places |= {stratum.label: stratum.centre for stratum in self.strata[1:]}
+        return [None, *places][self._nearest(point[None], list(places.values()))[0]]
 
     def _chains_for(self, stratum: Stratum, rows: np.ndarray) -> list[State]:
         """Two chains for each entry of ``rows``."""
@@ -155,7 +165,7 @@ class ChainPool:
         stratum.add(anchors, rows, points)
         if isinstance(self.simulator, Family):
             stratum.drop_transients(len(rows))
-        stayed = np.flatnonzero(self._phase_of(points[:, -1]) == self.strata.index(stratum))
+        stayed = np.flatnonzero(self.phase_of(points[:, -1]) == self.strata.index(stratum))
         keys = np.repeat(rows, 2)[stayed] * (stratum is self.main)
         stratum.states |= {key: [states[i] for i in stayed[keys == key]] for key in np.unique(keys)}
         self.effort += len(states) * n_times * (stratum is self.main)
@@ -167,8 +177,10 @@ class ChainPool:
     def weigh(self, stratum: Stratum, rng: np.random.Generator) -> None:
         """Solve for the weights, adding anchors between those that do not overlap."""
         for bisection in range(_MAX_BISECTIONS):
-            stratum.restrict(self._phase_of(stratum.points) == self.strata.index(stratum))
+            stratum.restrict(self.phase_of(stratum.points) == self.strata.index(stratum))
             if not len(stratum.rows) and stratum is self.main:
+                if isinstance(self.simulator, Family) and self.simulator.is_finite:
+                    raise DegenerateError(f"the model is degenerate: {LEFT_THE_DATA}")
                 raise NotIntegrableError(
                     "every chain ran away from the data. Check that phi can be integrated, and "
                     "use priors that exclude the values at which it cannot."
@@ -233,54 +245,74 @@ class ChainPool:
                 self._tie(stratum, stratum.tied[0], rng)
         return self._tie_error < before / factor**0.5
 
-    def _add_stratum(self, label: str, centre: np.ndarray) -> Stratum:
-        if len(self.strata) == _MAX_PHASES:
+    def _add_stratum(self, label: str, centre: np.ndarray, is_heavy: bool) -> Stratum:
+        most = _MAX_HEAVY if is_heavy else _MAX_PHASES
+        if sum(stratum.is_heavy == is_heavy for stratum in self.strata) == most:
             raise DegenerateError(
-                f"the model is degenerate: it has more than {_MAX_PHASES} phases that its chains "
+                f"the model is degenerate: it has more than {most} phases that its chains "
                 f"cannot cross, the last one near {label}. Use priors that weaken its interactions."
             )
-        self.strata.append(Stratum(label, self.recorder, centre))
-        centres = np.array([stratum.centre.ravel() for stratum in self.strata], dtype=float)
-        points = self.main.points.reshape(len(self.main.points), -1)
-        spreads = np.nanmedian(np.abs(points - self.main.centre.ravel()), axis=0)
-        self._scale = np.hypot(np.ptp(centres, axis=0), 6 * spreads) + 1e-9
+        self.strata.append(Stratum(label, self.recorder, centre, is_heavy))
         return self.strata[-1]
 
     def _add_phase(self, label: str, phase: Phase, rng: np.random.Generator) -> None:
-        stratum = self._add_stratum(label, phase.centre)
+        stratum = self._add_stratum(label, phase.centre, is_heavy=False)
         stratum.states[0] = phase.states
         self._simulate(stratum, phase.params, np.zeros(len(phase.states), int), 4 * SHORT_RUN, rng)
+
+    def point_of(self, state: Extreme | HeavyState) -> np.ndarray:
+        return self.recorder.keep(state.record[None, None])[0, 0]
+
+    def _add_heavy(self, states: list[HeavyState], chained: list[Extreme], etas: Params) -> None:
+        """Give a stratum of one point to each state that cuts off values which were open."""
+        points = np.array([self.point_of(state) for state in states])
+        masses = self.recorder.log_phi(points, etas).T + [[s.log_multiplicity] for s in states]
+        distances = abs(points - self.main.centre.astype(float)) / (self._spreads + 1)
+        is_remote = distances.max(1) > _REMOTE
+        # Chains from an extreme weigh its phase more exactly.
+        is_chained = self._nearest(points, [self.point_of(extreme) for extreme in chained]) > 0
+        usual = self.recorder.log_phi(self.main.centre[None], etas)[:, 0]
+        own = np.vstack([usual, masses[~is_remote]]).max(0)
+        heavy = [stratum.log_z(etas) for stratum in self.strata if stratum.is_heavy]
+        known = np.vstack([own, masses[is_chained], *heavy]).max(0)
+        for index in np.flatnonzero(is_remote & ~is_chained):
+            if np.any((masses[index] > known + _GAIN) & (known < own + _SHUT)):
+                state, known = states[index], np.maximum(known, masses[index])
+                stratum = self._add_stratum(state.label, points[index], is_heavy=True)
+                stratum.points = points[[index]]
+                stratum.log_weights = np.array([state.log_multiplicity])
+                if state.event is not None:
+                    stratum.states[0] = self.simulator.start([state.event])
 
     def _look_for_phases(self, anchors: Params, rng: np.random.Generator) -> bool:
         """Give each phase found a stratum. True if the chains are now tempered, and start over."""
         if self.extremes is None:
-            # Extremes that are alike by symmetry, as colours without a field are, need one search.
-            found = reversed(self.simulator.extremes(rng))
-            self.extremes = list({e.record.tobytes(): e for e in found}.values())[::-1]
-        points = [self.recorder.keep(e.record[None, None])[0, 0] for e in self.extremes]
-        known = [self.main.centre]
-        for extreme, point in sorted(
-            zip(self.extremes, points, strict=True), key=lambda pair: pair[0].event is None
-        ):
+            self.extremes = self.simulator.extremes(rng)
+        points = self.main.points.reshape(len(self.main.points), -1)
+        if np.isfinite(points).all(1).any():
+            self._spreads = np.nanmedian(np.abs(points - self.main.centre.ravel()), axis=0)
+        extremes = [e for e in self.extremes if e.event is not None and not e.is_dear]
+        if isinstance(self.simulator, Family):
+            middle = np.median(anchors[0], axis=0)
+            etas = np.vstack([anchors[0], middle + _STRETCH * (anchors[0] - middle)])
+            found = self.simulator.heavy_states(etas, rng)
+            extremes += [Extreme(s.label, s.record, s.event) for s in found if not s.is_phase]
+            if whole := [state for state in found if state.is_phase]:
+                self._add_heavy(whole, extremes, [etas])
+        # Extremes that are alike by symmetry, as colours without a field are, need one search.
+        for extreme in reversed({e.record.tobytes(): e for e in reversed(extremes)}.values()):
             if extreme.label in [stratum.label for stratum in self.strata]:
-                continue
-            leads = np.min([advantages(self.recorder, point, k, anchors) for k in known], axis=0)
-            if extreme.event is None:
-                if leads.max() > -_NEGLIGIBLE:
-                    stratum = self._add_stratum(extreme.label, point)
-                    stratum.points = point[None]
-                    stratum.log_weights = np.log([max(1, extreme.multiplicity)])
                 continue
             main = self.driver.simulator.start(self.starts(0, 4))
             phase = find_phase(
                 self.driver, self.recorder, extreme, main, self.main.centre, anchors, rng
             )
             if phase is None:
-                known.append(point)
-            elif self.driver.temper(main + phase.states):
+                continue
+            if self.driver.temper(main + phase.states):
                 self._restart()
                 return True
-            elif phase.is_remote and self._phase_of(phase.centre[None])[0] == 0:
+            if phase.is_remote and self.phase_of(phase.centre[None])[0] == 0:
                 self._add_phase(extreme.label, phase, rng)
         return False
 

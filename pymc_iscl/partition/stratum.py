@@ -23,6 +23,8 @@ class Stratum:
     ----------
     centre : ndarray
         A typical point.
+    is_heavy : bool
+        Whether that point alone, a `HeavyState`, stands for the phase.
     states : dict
         Chains in this phase from which new ones can start, by the row that they served.
     anchors, rows : list of ndarray, ndarray
@@ -34,8 +36,10 @@ class Stratum:
 
     mixture: mbar.Mixture
 
-    def __init__(self, label: str, recorder: Recorder, centre: np.ndarray) -> None:
-        self.label, self.recorder, self.centre = label, recorder, centre
+    def __init__(
+        self, label: str, recorder: Recorder, centre: np.ndarray, is_heavy: bool = False
+    ) -> None:
+        self.label, self.recorder, self.centre, self.is_heavy = label, recorder, centre, is_heavy
         self.states: dict[int, list[State]] = {}
         self.tied: tuple[Params, LogZ] | None = None
         self.rows_when_tied = 0

@@ -17,12 +17,29 @@ class Extreme:
 
     ``record`` is what a chain there records. ``event`` starts such a chain, and is None where
     that would take too long. ``multiplicity`` events share the record; 0 if that is not known.
+    A chain from a corner that ``is_dear`` costs too much to weigh its phase.
     """
 
     label: str
     record: np.ndarray
     event: Any = None
     multiplicity: int = 0
+    is_dear: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class HeavyState:
+    """Events whose mean record is ``record``: Z is at least phi(record) exp(log_multiplicity).
+
+    The count may be an estimate, a nat or two too high. ``event`` is one of them, or None if it
+    is too large to build. If ``is_phase``, they include those around it, and stand for its phase.
+    """
+
+    label: str
+    record: np.ndarray
+    log_multiplicity: float
+    event: Any = None
+    is_phase: bool = True
 
 
 class Simulator(ABC):

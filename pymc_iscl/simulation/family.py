@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 from scipy import sparse
 
-from pymc_iscl.simulation.base import Simulator, State
+from pymc_iscl.simulation.base import HeavyState, Simulator, State
 from pymc_iscl.supports import Support
 from pymc_iscl.supports.statistics import Statistics
 
@@ -37,6 +37,8 @@ class Family(Simulator):
 
     is_thread_safe = True
     is_vectorised = False
+    # Whether Z is a finite sum, so that a chain that runs away has only met another phase.
+    is_finite = False
     names: Sequence[str]
     support: Support
 
@@ -72,6 +74,13 @@ class Family(Simulator):
     def recessions(self, values: np.ndarray) -> np.ndarray:
         """Directions d (D, K) for which no value has a greater d . T than any of ``values``."""
         return np.empty((0, len(self.names)))
+
+    def heavy_states(self, etas: np.ndarray, rng: np.random.Generator) -> list[HeavyState]:
+        """States that a search finds to hold much of Z at some of ``etas`` (B, K).
+
+        Each bounds Z from below at every eta. Some may overlap, or lie in the data's own phase.
+        """
+        return []
 
     def is_valid(self, eta: TensorVariable) -> TensorVariable | None:
         """The condition on one eta (K,) under which Z is finite, if it is not always."""

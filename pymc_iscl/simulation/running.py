@@ -22,6 +22,8 @@ _workers: ContextVar[Executor | int | None] = ContextVar("workers", default=None
 progress: ContextVar[Callable[[float, float], None]] = ContextVar(
     "progress", default=lambda planned, done: None
 )
+# Called with the nominal seconds of simulation that are foreseen, but not yet planned.
+outlook: ContextVar[Callable[[float], None]] = ContextVar("outlook", default=lambda seconds: None)
 
 
 @contextmanager

@@ -10,12 +10,13 @@ from pytensor.tensor import TensorVariable
 from scipy import sparse
 
 from pymc_iscl.distributions.ergm.formula import Formula
+from pymc_iscl.distributions.ergm.heavy import Search
 from pymc_iscl.distributions.ergm.impute import redraw_ties
 from pymc_iscl.distributions.ergm.proposal import Blocks, stratify
 from pymc_iscl.distributions.ergm.pseudo import fit_independent, independent_pairs, toggles
 from pymc_iscl.distributions.ergm.recessions import recessions
 from pymc_iscl.distributions.ergm.sampler import Mix, run_chain
-from pymc_iscl.simulation.base import Extreme, State
+from pymc_iscl.simulation.base import Extreme, HeavyState, State
 from pymc_iscl.simulation.family import Changes, Family
 from pymc_iscl.simulation.generator import streams
 from pymc_iscl.supports import Support
@@ -23,6 +24,8 @@ from pymc_iscl.supports import Support
 MAX_DYADS_TO_ENUMERATE = 16
 # A chain on so few nodes may fill the graph. On more, it is stopped once far denser than the data.
 MAX_NODES_TO_FILL = 300
+# A chain on the complete graph is dear if its dyads fill this many sweeps.
+_DEAR_SWEEPS = 16
 _NO_TIES = np.empty((0, 2), np.int32)
 
 
@@ -51,11 +54,13 @@ class Networks(Support):
 class NetworkFamily(Family):
     """Events and states are the ties, (E, 2). ``typical`` ties set the size of a sweep."""
 
+    is_finite = True
+
     def __init__(self, formula: Formula, typical: np.ndarray) -> None:
         self.formula, self.nodes, self.names = formula, formula.nodes, formula.names
         n, at, n_ties = len(self.nodes), formula.features, len(typical)
         self.support = Networks(n, self.nodes.directed)
-        self.sweep = max(n, n_ties)
+        self.typical, self.sweep = typical, max(n, n_ties)
 
         degrees = np.bincount(typical.ravel(), minlength=n)
         self.max_ties, self.max_degree, self.max_two_paths = self.nodes.n_dyads, n - 1, 0
@@ -140,8 +145,16 @@ class NetworkFamily(Family):
         found = [Extreme("the empty graph", self.formula.measure(_NO_TIES)[0], _NO_TIES, 1)]
         if self._complete is not None:
             event = self.nodes.dyads() if len(self.nodes) <= MAX_NODES_TO_FILL else None
-            found.append(Extreme("the complete graph", self._complete, event, 1))
+            is_dear = event is None or len(event) > _DEAR_SWEEPS * self.sweep
+            found.append(Extreme("the complete graph", self._complete, event, 1, is_dear))
         return found
+
+    def heavy_states(self, etas: np.ndarray, rng: np.random.Generator) -> list[HeavyState]:
+        return self._search(etas, rng)
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.formula, self.typical, self._complete)
 
     @cached_property
     def _complete(self) -> np.ndarray | None:

@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 
 from pymc_iscl.graphs import chunks
-from pymc_iscl.simulation.base import Extreme, State
+from pymc_iscl.simulation.base import Extreme, HeavyState, State
 from pymc_iscl.simulation.colouring import Graph
 from pymc_iscl.simulation.family import Family
 from pymc_iscl.supports import Discrete
 
 _MAX_ENUMERATED_BITS = 20
 _SWEEPS_PER_REDRAW = 2
+# Annealing: its runs, the factors by which it scales eta, and the sweeps at each.
+_ANNEALED, _COOLING, _SWEEPS_PER_FACTOR = 8, np.geomspace(0.5, 32, 13), 3
 
 
 class FieldFamily(Family):
     """A state is the colours of the sites, (n_sites,) uint8. Colour c stands for ``labels[c]``."""
+
+    is_finite = True
 
     def __init__(self, graph: Graph, labels: Sequence[int]) -> None:
         self.graph, self.labels, self.n_colours = graph, np.array(labels), len(labels)
@@ -114,6 +118,28 @@ class FieldFamily(Family):
         known = [1] * self.n_colours + [0]
         corners = zip(labels, self.count(colours), self.from_colours(colours), known, strict=True)
         return [Extreme(*corner) for corner in corners]
+
+    def heavy_states(self, etas: np.ndarray, rng: np.random.Generator) -> list[HeavyState]:
+        """Ground states, such as checkerboards, by annealing at the remotest values."""
+        remoteness = ((etas - etas.mean(0)) ** 2 / (etas.var(0) + 1e-300)).sum(1)
+        chosen = etas[np.resize(np.argsort(-remoteness), _ANNEALED)]
+        coupling, field = self.potentials(chosen)
+        if np.all(coupling >= 0) and np.all(field == field[:, :1]):
+            colours = np.arange(self.n_colours, dtype=np.uint8)[:, None].repeat(
+                self.graph.n_sites, 1
+            )
+        else:
+            colours = rng.integers(
+                self.n_colours, size=(_ANNEALED, self.graph.n_sites), dtype=np.uint8
+            )
+            for factor in _COOLING:
+                cooled = factor * coupling, factor * field
+                colours = self.graph.advance(colours, *cooled, 1, _SWEEPS_PER_FACTOR, rng)[:, 0]
+        records, events = self.count(colours), self.from_colours(colours)
+        return [
+            HeavyState(f"ground state {rank}", records[i], 0.0, events[i], is_phase=False)
+            for rank, i in enumerate(np.unique((etas @ records.T).argmax(1)), 1)
+        ]
 
     def recessions(self, values: np.ndarray) -> np.ndarray:
         """The statistics that every observation has at their least or greatest, as directions."""

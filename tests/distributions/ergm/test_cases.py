@@ -25,7 +25,7 @@ def test_a_graph_without_triangles_has_a_posterior_but_no_estimate(n, seed):
             iscl.fit(**QUIET)
         idata = iscl.sample(cores=1, quiet=True, random_seed=seed)
     draws = idata["posterior"]["theta"].sel(term="triangle")
-    assert iscl.diagnose(idata).r_hat < 1.02
+    assert iscl.diagnose(idata).ok
     # Far enough below zero the likelihood is flat, which leaves about half of the prior.
     assert -11 < draws.mean() < -7
     assert 5 < draws.std() < 7

@@ -5,7 +5,9 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 from pymc_iscl.distributions.fields.graphs import as_edges, lattice_edges
+from pymc_iscl.distributions.fields.ising_family import IsingFamily
 from pymc_iscl.distributions.fields.potts_family import PottsFamily
+from pymc_iscl.simulation.colouring import Graph
 from tests.frequencies import assert_frequencies, assert_pseudo_likelihood, last_events
 
 
@@ -108,3 +110,19 @@ def test_every_form_of_a_graph_gives_the_same_edges():
 def test_bad_edges_are_named(edges, message):
     with pytest.raises(ValueError, match=message):
         as_edges(edges, 4)
+
+
+@pytest.mark.parametrize(("n_colours", "shape"), [(2, (12, 12)), (3, (6, 6))])
+def test_annealing_finds_a_checkerboard(n_colours, shape, rng):
+    family = potts(shape, n_colours)
+    [state] = family.heavy_states(rng.normal(-1, 0.1, (20, 1)), rng)
+    assert state.record == family.statistics(state.event[None]) == 0
+
+
+def test_annealing_finds_the_ground_states_of_a_frustrated_ising_model(rng):
+    graph = Graph(12, np.argwhere(np.triu(np.ones((12, 12)), 1)))
+    family = IsingFamily(graph, [-1, 1], range(12), (False, False))
+    etas = rng.normal(0, 0.5, (2, len(family.names)))
+    found = np.array([state.record for state in family.heavy_states(etas, rng)])
+    every = family.statistics(family.all_values())
+    np.testing.assert_allclose((found @ etas.T).max(0), (every @ etas.T).max(0))
