@@ -17,7 +17,7 @@ from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.inference.check import flat_draws
 from pymc_iscl.inference.extra_draws import is_cheap
 from pymc_iscl.inference.objective import Objective
-from pymc_iscl.inference.wall import Wall, find_wall
+from pymc_iscl.inference.wall import Wall, find_wall, terms_of
 
 # The length of a run for each draw that is kept: if gradients are dear, if cheap, and at most.
 _DEAR_LENGTH, _CHEAP_LENGTH, _MAX_LENGTH = 2, 5, 40
@@ -58,16 +58,18 @@ def run_within_walls(
     rng: np.random.Generator,
 ) -> xr.DataTree:
     """``run(kwargs)``, without divergences at the walls near some points of the posterior."""
-    found = {n: find_wall(n, at) for n, at in objective.simulated_at(points) if not n.pool.absolute}
-    walls: dict[Normaliser, Wall] = {n: wall for n, wall in found.items() if wall}
     # A user's step holds a graph of its own.
-    if not walls or kwargs.get("step") is not None:
+    can_soften = kwargs.get("step") is None and any(map(terms_of, objective.normalisers))
+    terms = objective.terms_at(points) if can_soften else []
+    # In a mixture the slope varies from point to point, and log Z alone does not give the density.
+    walls = {n: wall for n, at, slope in terms if len(slope) == 1 and (wall := find_wall(n, at))}
+    if not walls:
         return run(kwargs)
     draws, options = kwargs["draws"], kwargs.copy()
     if "idata_kwargs" in kwargs:
         options["idata_kwargs"] = dict(kwargs["idata_kwargs"] or {})
     wants_likelihood = options.get("idata_kwargs", {}).pop("log_likelihood", False)
-    length = draws * (_CHEAP_LENGTH if is_cheap(objective) else _DEAR_LENGTH)
+    length = draws * (_CHEAP_LENGTH if is_cheap(objective, walls) else _DEAR_LENGTH)
     while length <= draws * _MAX_LENGTH:
         with ExitStack() as stack:
             for normaliser, wall in walls.items():

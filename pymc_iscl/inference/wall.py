@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from pymc_iscl.distributions.exact import ExactNormaliser
 from pymc_iscl.distributions.normaliser import Normaliser
 from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.partition.grid import Targets
-from pymc_iscl.partition.paths import Tables
+from pymc_iscl.partition.paths import Tables, TunedPath
 from pymc_iscl.partition.records import StatisticsRecorder
 
 # In nats per posterior sd: the slope that is a wall with few parameters, and what it becomes.
@@ -35,14 +36,25 @@ class Wall:
         )
 
 
+def terms_of(normaliser: Normaliser) -> tuple[StatisticsRecorder, np.ndarray, np.ndarray] | None:
+    """The statistics and log weights of the terms of Z, if it is such a sum and may have a wall."""
+    if isinstance(normaliser, SimulatedNormaliser):
+        recorder, grid = normaliser.recorder, normaliser.grid
+        if isinstance(recorder, StatisticsRecorder):
+            return recorder, grid.points[0].astype(float), grid.log_weights[0].copy()
+    if isinstance(normaliser, ExactNormaliser) and isinstance(normaliser.path, TunedPath):
+        recorder = StatisticsRecorder(normaliser.path, normaliser.term.typical)
+        if (census := normaliser.census) is not None:
+            return recorder, recorder.keep(census[0].T[None])[0].astype(float), census[1].copy()
+    return None
+
+
 def find_wall(normaliser: Normaliser, targets: Targets) -> Wall | None:
-    """The wall that a term's pool sets near a sample of the posterior, if any."""
-    if not isinstance(normaliser, SimulatedNormaliser):
+    """The wall that a term's Z sets near a sample of the posterior, if any."""
+    if (found := terms_of(normaliser)) is None:
         return None
-    pool, recorder = normaliser.pool, normaliser.recorder
-    if not isinstance(recorder, StatisticsRecorder):
-        return None
-    points, log_weights = normaliser.grid.points[0].astype(float), normaliser.grid.log_weights[0]
+    recorder, points, log_weights = found
+    pool = normaliser.pool if isinstance(normaliser, SimulatedNormaliser) else None
     n_rows = min(targets.shape[1], _ROWS)
     params = [p[: _VALUES // n_rows, :n_rows].reshape(-1, *p.shape[2:]) for p in targets.params]
     # log Zhat is convex, so it is never below its tangent: one point, with a weight.
@@ -55,17 +67,16 @@ def find_wall(normaliser: Normaliser, targets: Targets) -> Wall | None:
     slopes = leads.std(0).max(0)
     is_far = slopes > _STEEP + 3 * np.sqrt(points.shape[1])
     if n_rows > 1:
-        is_far &= pool.phase_of(points) > 0
+        # A point that is far from one row may be typical of another.
+        is_far &= pool.phase_of(points) > 0 if pool else False
     far = np.flatnonzero(is_far)
     distances = -leads.mean(0).max(0)[far] / slopes[far]
     if not np.any(distances < _MET):
         return None
     # The slopes pivot where all the far points together would cost a tenth of the density.
     pivot, shares = level - np.log(10 * len(far) * normaliser.counts.sum()), _SOFT / slopes[far]
-    labels = [
-        pool.label_of(points[i]) for i in far[np.argsort(distances)][: sum(distances < _CUTS)]
-    ]
+    nearest = far[np.argsort(distances)][: sum(distances < _CUTS)]
+    labels = [pool.label_of(point) for point in points[nearest]] if pool else []
     points[far] = centre + shares[:, None] * (points[far] - centre)
-    log_weights = log_weights.copy()
     log_weights[far] = pivot + shares * (log_weights[far] - pivot)
     return Wall(recorder.tables(points, log_weights), next(filter(None, labels), None))
