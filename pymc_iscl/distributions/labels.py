@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
+from unicodedata import normalize
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -33,11 +34,16 @@ def as_labels(values: Iterable[Any]) -> pd.Index:
     return pd.Index(list(values), name="id", tupleize_cols=False)
 
 
+def tidy(label: Any) -> str:
+    """A label as text, without the differences that cannot be seen."""
+    return " ".join(normalize("NFC", str(label)).lstrip("\ufeff").split())
+
+
 def as_id(label: Any) -> Any:
     """The same for every spelling of a label."""
     if not isinstance(label, str | float):
         return label
-    text = str(label).strip()
+    text = tidy(label)
     return Decimal(text) if _NUMBER.fullmatch(text) else text
 
 
@@ -64,9 +70,9 @@ def check_distinct(labels: pd.Index, what: str) -> None:
     is_text = all(isinstance(label, str) for label in labels)
     seen: dict[Any, Any] = {}
     for label in labels:
-        if pd.isna(label) is True or as_id(label) == "":
+        if pd.isna(label) is True or as_id(label) == "" or label == np.inf:
             raise ValueError(f"A label of {what} is missing. Fill it in, or drop empty rows.")
-        if (key := label.strip() if is_text else as_id(label)) in seen:
+        if (key := tidy(label) if is_text else as_id(label)) in seen:
             raise ValueError(
                 f"An id occurs twice in {what}, as {seen[key]!r} and {label!r}. Give each one "
                 "once, in one spelling."
@@ -130,7 +136,8 @@ def coords_of(dims: Any) -> list[Labels]:
     """The coords of some dims in the present model."""
     model = pm.Model.get_context(error_if_none=False)
     coords = [model and model.coords.get(dim) for dim in convert_dims(dims) or ()]
-    return [pd.Index(each, tupleize_cols=False) if each else None for each in coords]
+    labels = [pd.Index(each, tupleize_cols=False) if each else None for each in coords]
+    return [pd.RangeIndex(len(x)) if x is not None and is_default(x) else x for x in labels]
 
 
 def dims_of(variable: Variable) -> Sequence[str | None]:
@@ -160,6 +167,8 @@ def as_pandas(data: Any) -> Any:
         if any(map(pd.api.types.is_list_like, data.values())):
             return pd.DataFrame(data)
         return pd.Series(list(data.values()), as_labels(data))
+    if isinstance(data, xr.Dataset):
+        return data.to_pandas()
     if isinstance(data, pd.Series | pd.DataFrame | pd.Index):
         return data
     frame = nw.from_native(data, pass_through=True, allow_series=True)
@@ -230,18 +239,32 @@ def follow(
     """
 
     def partner(own: Labels) -> Labels:
-        if own is None or (isinstance(value, Variable) and _counts_rows(own)):
+        if own is None:
             return None
         axes = (axis for axis in labels_of(observed) if axis is not None and len(axis) == len(own))
+        if isinstance(value, Variable):
+            return next((axis for axis in axes if _are_reordered(own, axis)), None)
         return next((x for x in axes if x.equals(own) or np.mean(find(own, x) >= 0) > 0.5), None)
 
+    value = transposed(value, observed.dims if isinstance(observed, xr.DataArray) else None)
     leading = labels_of(value)[: -len(last) or None]
     return aligned(value, [*map(partner, leading), *last], what, "the data")
 
 
-def _counts_rows(coords: pd.Index) -> bool:
-    """Coords such as ``range(n)`` say nothing of which row is which."""
-    return any(coords.equals(pd.RangeIndex(start, start + len(coords))) for start in (0, 1))
+def _are_reordered(coords: pd.Index, rows: Labels) -> bool:
+    """Whether coords hold the rows' ids in another order. ``range(n)`` says nothing of that."""
+    counts = (pd.RangeIndex(start, start + len(coords)) for start in (0, 1))
+    if rows is None or is_default(rows) or any(map(coords.equals, (rows, *counts))):
+        return False
+    return bool((find(coords, rows) >= 0).all())
+
+
+def transposed(data: Any, dims: Any) -> Any:
+    """A DataArray with its axes in the order of ``dims``, if they name them all."""
+    dims = convert_dims(dims) or ()
+    if isinstance(data, xr.DataArray) and set(data.dims) <= set(dims):
+        return data.transpose(*(dim for dim in dims if dim in data.dims))
+    return data
 
 
 def axis_labels(name: str, found: Sequence[Labels], dims: Any, event_ndim: int) -> list[Labels]:
@@ -250,7 +273,7 @@ def axis_labels(name: str, found: Sequence[Labels], dims: Any, event_ndim: int) 
     n_axes = max(len(found), len(coords), event_ndim)
     found, coords = ([*[None] * (n_axes - len(each)), *each] for each in (found, coords))
     for axis, (own, coord) in enumerate(zip(found, coords, strict=True), -n_axes):
-        if coord is not None and (axis >= -event_ndim or not _counts_rows(coord)):
+        if coord is not None and (axis >= -event_ndim or _are_reordered(coord, own)):
             check_coords(coord, own, repr(name), "its observations")
     return [
         x if is_default(own) and x is not None else own
@@ -266,16 +289,14 @@ def square_labels(matrix: Any, what: str) -> tuple[Any, Labels]:
         rows, columns, matrix = as_labels(matrix.iloc[:, 0]), matrix.columns[1:], matrix.iloc[:, 1:]
     if not isinstance(matrix, Variable) and columns is not None and len(columns) < matrix.shape[-2]:
         return matrix, None  # A list of ties, perhaps: the caller says what it takes.
-    if rows is not None and columns is not None:
-        if isinstance(matrix, Variable):
-            check_coords(columns, rows, f"the columns of {what}", "its rows")
-        else:
-            order = match(columns, rows, f"the columns of {what}", "its rows")
-            matrix = as_floats(what.capitalize(), matrix)[..., order]
-    elif isinstance(matrix, pd.DataFrame):
-        matrix = as_floats(what.capitalize(), matrix)
-    labels = columns if is_default(rows) else rows
-    if labels is None or is_default(labels):
+    order: np.ndarray | slice = slice(None)
+    if isinstance(matrix, Variable):
+        check_coords(columns, rows, f"the columns of {what}", "its rows")
+    elif columns is not None:
+        order = match(columns, rows, f"the columns of {what}", "its rows")
+        matrix = as_floats(what.capitalize(), matrix)[..., order]
+    labels = columns if is_default(rows) and isinstance(order, slice) else rows
+    if labels is None or (is_default(labels) and isinstance(labels, pd.RangeIndex)):
         return matrix, None
     check_distinct(labels, what)
     return matrix, as_labels(labels)
@@ -317,8 +338,12 @@ def graph_labels(graph: Any, what: str) -> pd.Index:
     """The nodes of a networkx graph."""
     labels = as_labels(graph)
     check_distinct(labels, what)
-    for pair in (("source", "target"), ("Source", "Target"), ("from", "to"), ("From", "To")):
-        if graph.has_edge(*pair) and graph.degree(pair[0]) == graph.degree(pair[1]) == 1:
+    apart = [
+        (node, *graph[node]) for node in graph if isinstance(node, str) and len(graph[node]) == 1
+    ]
+    for pair in apart:
+        names = {tidy(end).strip('"').lower() for end in pair}
+        if names in ({"source", "target"}, {"from", "to"}) and graph.degree(pair[1]) == 1:
             raise ValueError(
                 f"The edge {pair} of {what} is the header of a file. Remove its two nodes."
             )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_iscl.distributions.labels import (
@@ -13,6 +12,7 @@ from pymc_iscl.distributions.labels import (
     as_floats,
     axis_labels,
     labels_of,
+    transposed,
 )
 from pymc_iscl.graphs import is_data
 from pymc_iscl.supports import Support
@@ -26,10 +26,10 @@ def read_observed(
     The values are None if they are not known yet. At least ``event_ndim`` axes have an entry.
     """
     what = f"The observations of {name!r}"
-    if isinstance(observed, xr.DataArray) and dims and set(dims) == set(observed.dims):
-        observed = observed.transpose(*dims)
+    observed = transposed(observed, dims)
     labels = labels_of(observed)
     if isinstance(observed, list | tuple) and observed and (labels := labels_of(observed[0])):
+        observed = [transposed(x, getattr(observed[0], "dims", None)) for x in observed]
         observed = [
             aligned(x, labels, f"an observation of {name!r}", "the first") for x in observed
         ]

@@ -1,6 +1,7 @@
 """Labelled data go by label, unlabelled data by position, and a mismatch is named."""
 
 import io
+import tracemalloc
 
 import networkx as nx
 import numpy as np
@@ -106,6 +107,12 @@ def test_a_covariate_is_matched_by_id(covariate):
     assert count(ergm.edgecov(covariate), TEXT) == [67]
 
 
+def test_an_adjacency_frame_on_the_nodes_0_1_and_so_on():
+    frame = nx.to_pandas_adjacency(ORIGINAL, weight=None)
+    for network in (frame, frame[list(KARATE)]):
+        assert count(ergm.nodematch(pd.Series(IN_ORDER, list(KARATE))), network) == [67]
+
+
 def test_networks_in_different_orders():
     frames = [nx.to_pandas_adjacency(TEXT, order) for order in (list(TEXT), sorted(TEXT))]
     graphs = [nx.from_pandas_adjacency(frame) for frame in frames]
@@ -133,6 +140,8 @@ nx.set_node_attributes(NAMED, {node: f"n{node}" for node in KARATE}, "name")
         (TEXT.subgraph(list(TEXT)[1:]), TABLE, "only in nodes=: 101.*without ties"),
         (nx.compose(TEXT, nx.empty_graph([101])), TABLE, "twice.*'101' and 101"),
         (nx.compose(TEXT, nx.Graph([("source", "target")])), None, "header"),
+        (nx.compose(TEXT, nx.Graph([('"From"', ' "To"')])), None, "header"),
+        (KARATE, {"club": ["Mr.\xa0Hi", *IN_ORDER[1:]]}, "Spell each level"),
         (KARATE, pd.DataFrame({"club": IN_ORDER}), "default index.*rename_axis"),
         (KARATE, {"person": range(34), "club": TABLE.club.values}, r"set_index\('person'\)"),
         (NAMED, {"name": [f"n{i}" for i in CLUBS], "club": TABLE.club.values}, "relabel_nodes"),
@@ -295,6 +304,7 @@ def test_a_transposed_array_is_matched_with_the_dims():
         ({"observed": ANSWERS.set_axis(list("aabc"), axis=1)}, "twice"),
         ({"observed": ANSWERS.assign(**{"Unnamed: 4": np.nan})}, "no header"),
         ({"observed": lambda: pm.Data("x", ANSWERS)}, "drops the labels"),
+        ({"h": H, "edges": None, "observed": lambda: pm.Data("x", ANSWERS)}, "so h cannot"),
         ({"dims": ("row", "sorted")}, "coords of 'y' have 'a' at position 0"),
         ({"h": lambda: 2 * pm.Normal("h", dims="sorted")[None] + 1}, "coords of h"),
         ({"h": H.rename({"a": "z"})}, "only in h: 'z'"),
@@ -325,6 +335,21 @@ def test_potts_colours_and_field_are_matched_by_label():
         assert logp(iscl.Potts, 0.8, edges=PATH, observed=observed) == pytest.approx(expected)
     found = logp(iscl.Potts, 0, field=np.log(pd.Series({1: 0.3, 0: 0.7})), observed=[0, 0, 1])
     assert found == pytest.approx(np.log(0.7 * 0.7 * 0.3))
+
+
+def test_a_vector_on_a_graph_whose_numbers_are_out_of_order():
+    graph, colours = nx.path_graph([2, 0, 3, 1]), [0, 0, 1, 1]
+    with pytest.raises(ValueError, match=r"order \[2, 0, 3, 1\]"):
+        logp(iscl.Potts, 0.8, edges=graph, observed=colours)
+    by_order = logp(iscl.Potts, 0.8, edges=graph, observed=pd.Series(colours, list(graph)))
+    by_number = logp(iscl.Potts, 0.8, edges=list(graph.edges), observed=colours)
+    assert by_order - by_number == pytest.approx(0.8 * 2)
+
+
+def test_a_mask_is_matched_with_the_axes_of_the_image():
+    image = xr.DataArray([[0, 0], [1, 1]], dims=("y", "x"))
+    found = logp(iscl.Potts, 0.8, 2, mask=(image == 0).T, observed=image)
+    assert found == pytest.approx(0.8 - np.log(2 + 2 * np.exp(0.8)))
 
 
 def test_a_beta_of_shape_one_is_a_scalar():
@@ -374,6 +399,29 @@ def test_a_covariate_follows_the_rows_of_the_observations():
     assert found == pytest.approx(stats.planck([0.5, 2, 8]).logpmf(counts).sum())
     with pytest.raises(ValueError, match="'w'"):
         logp(iscl.COMPoisson, rates.rename({"z": "w"}), 1, observed=counts)
+
+
+def test_coords_may_rename_the_rows_but_not_reorder_them():
+    counts = pd.Series([0, 3, 9], [2, 0, 5])
+    for coords in (range(3), [5, 7, 2]):
+        found = logp(iscl.COMPoisson, 2, 1, observed=counts, dims="i", coords={"i": coords})
+        assert found == pytest.approx(stats.poisson(2).logpmf(counts).sum())
+    with pytest.raises(ValueError, match="coords of a parameter"):
+        rates, coords = lambda: pm.Gamma("r", 1, 1, dims="i"), {"i": [0, 2, 5]}
+        logp(iscl.COMPoisson, rates, 1, observed=counts, coords=coords)
+
+
+def test_a_large_network_is_read_without_wide_copies():
+    graph = nx.gnm_random_graph(3000, 3000, seed=0)
+    logp(iscl.ERGM, [0], [ergm.edges()], observed=KARATE)
+    tracemalloc.start()
+    with pm.Model() as model:
+        y = iscl.ERGM("y", [-7.0], [ergm.edges()], observed=graph)
+    digest(model.rvs_to_values[y].data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # In bytes for each entry of the matrix. One copy as floats would take 8.
+    assert peak / 3000**2 < 6
 
 
 def test_times_are_not_read_in_a_hidden_unit():

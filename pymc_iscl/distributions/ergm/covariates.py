@@ -10,7 +10,7 @@ from scipy import sparse
 from pymc_iscl.distributions.ergm.nodes import Nodes, refuse_variable
 from pymc_iscl.distributions.ergm.observed import edge_values, unknown_ties
 from pymc_iscl.distributions.ergm.statistic import Statistic, Term
-from pymc_iscl.distributions.labels import graph_labels, is_graph, square_labels
+from pymc_iscl.distributions.labels import graph_labels, is_graph, square_labels, tidy
 
 __all__ = ["absdiff", "edgecov", "nodecov", "nodefactor", "nodematch"]
 
@@ -142,8 +142,7 @@ def _levels(column: pd.Series, chosen: Sequence[Any] | None) -> list[Any]:
     present = pd.factorize(column, sort=True)[1].tolist()
     spellings: dict[Any, Any] = {}
     for level in present:
-        key = level.strip() if isinstance(level, str) else str(level)
-        if (other := spellings.setdefault(key, level)) != level:
+        if (other := spellings.setdefault(tidy(level), level)) != level:
             raise ValueError(
                 f"The attribute {column.name!r} has both {other!r} and {level!r}. Spell each level "
                 "in one way, and different levels differently."

@@ -193,7 +193,7 @@ def _read_table(nodes: Any) -> tuple[pd.DataFrame, Labels]:
     if isinstance(nodes, Integral):
         check_size(int(nodes))
         return pd.DataFrame(index=range(int(nodes))), None
-    if isinstance(nodes, xr.Dataset | xr.DataArray):
+    if isinstance(nodes, xr.DataArray):
         nodes = nodes.to_pandas()
     if isinstance(nodes, Mapping) and nodes:
         columns = {name: _read_column(values) for name, values in nodes.items()}

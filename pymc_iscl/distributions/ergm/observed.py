@@ -19,6 +19,7 @@ from pymc_iscl.distributions.labels import (
     match,
     rely_on_labels,
     square_labels,
+    transposed,
 )
 from pymc_iscl.graphs import evaluate
 
@@ -41,6 +42,7 @@ def read_networks(
         axis_labels("the network", [table.index] * 2, dims, 2)
         return Nodes(table, is_digraph if directed is None else directed), None
 
+    observed = transposed(observed, dims)
     is_list = isinstance(observed, list | tuple) and all(map(_is_network, observed))
     networks = list(observed) if is_list and len(observed) else [observed]
     first, (values, labels) = networks[0], _read_network(networks[0])

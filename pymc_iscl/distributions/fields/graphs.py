@@ -97,7 +97,17 @@ def _read_edges(edges: Any, labels: Labels, observed: Any) -> tuple[np.ndarray, 
     assert nodes is not None
     if is_numbering(nodes) and (labels is None or is_default(labels) or not is_numbering(labels)):
         # Nodes 0, 1, ... are positions, in whatever order the graph met them.
-        return find(nodes, pd.RangeIndex(len(nodes)))[pairs], len(nodes), labels
+        numbers = find(nodes, pd.RangeIndex(len(nodes)))
+        is_vector = np.ndim(as_pandas(observed)) == 1 and (
+            labels is None or (isinstance(labels, pd.RangeIndex) and is_default(labels))
+        )
+        if is_vector and (np.diff(numbers) < 0).any():
+            raise ValueError(
+                f"The graph's nodes come in the order {numbers[:5].tolist()}, so the values could "
+                "follow that order or the nodes' numbers. For the first, observe "
+                "pd.Series(values, list(graph)); for the second, pass edges=list(graph.edges)."
+            )
+        return numbers[pairs], len(nodes), labels
     rely_on_labels(observed, labels, "edges")
     labels = nodes if labels is None or is_default(labels) else as_labels(labels)
     return (

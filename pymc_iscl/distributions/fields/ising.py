@@ -11,7 +11,14 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.distributions.family import FamilyDistribution
 from pymc_iscl.distributions.fields.graphs import as_edges
 from pymc_iscl.distributions.fields.ising_family import IsingFamily
-from pymc_iscl.distributions.labels import Labels, as_labels, follow, is_default, last_labels
+from pymc_iscl.distributions.labels import (
+    Labels,
+    as_labels,
+    follow,
+    is_default,
+    last_labels,
+    rely_on_labels,
+)
 from pymc_iscl.distributions.observed import for_pymc, read_observed, refuse_values
 from pymc_iscl.distributions.parameters import (
     as_float_tensor,
@@ -42,6 +49,9 @@ def _by_item(
     is_matrix = current_shape(as_float_tensor(j, 1))[-2:] == (size, size)
     [own] = last_labels(h) if as_float_tensor(h, 1).type.shape[-1] == size else [None]
     known = [items, own, *([rows, columns] if is_matrix else [])]
+    for what, value, labels in (("h", h, own), ("J", j, columns)):
+        if not (isinstance(value, TensorVariable) or is_default(labels)):
+            rely_on_labels(observed, items, what)
     items = next((each for each in known if not is_default(each)), items)
     h = follow(h, observed, "h", [None if own is None else items])
     if is_matrix:

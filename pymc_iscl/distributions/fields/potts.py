@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.distributions.family import FamilyDistribution
 from pymc_iscl.distributions.fields.graphs import as_edges, lattice_edges
 from pymc_iscl.distributions.fields.potts_family import PottsFamily
-from pymc_iscl.distributions.labels import Labels, aligned, as_labels, follow
+from pymc_iscl.distributions.labels import Labels, aligned, as_labels, follow, transposed
 from pymc_iscl.distributions.observed import for_pymc, read_observed, refuse_values
 from pymc_iscl.distributions.parameters import (
     as_float_tensor,
@@ -111,7 +111,8 @@ class Potts(FamilyDistribution):
         values, labels = read_observed(name, observed, kwargs.get("dims"))
         kwargs |= {"labels": labels[-1], "source": observed}
         if kwargs.get("mask") is not None:
-            kwargs["mask"] = aligned(kwargs["mask"], labels, "mask", "the image")
+            mask = transposed(kwargs["mask"], kwargs.get("dims") or getattr(observed, "dims", None))
+            kwargs["mask"] = aligned(mask, labels, "mask", "the image")
         if values is not None:
             if kwargs.get("mask") is not None:
                 values = np.where(_site_mask(values.shape, kwargs["mask"], None), values, 0)
