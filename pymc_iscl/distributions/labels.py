@@ -163,12 +163,12 @@ def dims_of(variable: Variable) -> Sequence[str | None]:
 
 def as_pandas(data: Any) -> Any:
     """A frame or a column of any library, or a dict, as pandas holds it. Other data are kept."""
+    if isinstance(data, xr.Dataset):
+        return data.to_pandas()
     if isinstance(data, Mapping):
         if any(map(pd.api.types.is_list_like, data.values())):
             return pd.DataFrame(data)
         return pd.Series(list(data.values()), as_labels(data))
-    if isinstance(data, xr.Dataset):
-        return data.to_pandas()
     if isinstance(data, pd.Series | pd.DataFrame | pd.Index):
         return data
     frame = nw.from_native(data, pass_through=True, allow_series=True)
@@ -287,7 +287,11 @@ def square_labels(matrix: Any, what: str) -> tuple[Any, Labels]:
     matrix = as_pandas(matrix)
     if isinstance(matrix, pd.DataFrame) and matrix.shape[1] == len(matrix) + 1 and is_default(rows):
         rows, columns, matrix = as_labels(matrix.iloc[:, 0]), matrix.columns[1:], matrix.iloc[:, 1:]
-    if not isinstance(matrix, Variable) and columns is not None and len(columns) < matrix.shape[-2]:
+    if (
+        not isinstance(matrix, Variable)
+        and columns is not None
+        and (matrix.ndim < 2 or len(columns) < matrix.shape[-2])
+    ):
         return matrix, None  # A list of ties, perhaps: the caller says what it takes.
     order: np.ndarray | slice = slice(None)
     if isinstance(matrix, Variable):

@@ -50,6 +50,7 @@ def count(term, network, **kwargs):
         xr.DataArray(IN_ORDER),
         CLUBS,
         ORIGINAL.nodes("club"),
+        list(CLUBS.items()),
         pd.Series(CLUBS).rename_axis("id"),
         pd.Series(CLUBS)[::-1],
         xr.DataArray(list(CLUBS.values()), {"node": list(map(str, CLUBS))}),
@@ -85,6 +86,7 @@ def test_a_list_beside_a_labelled_column_follows_the_nodes():
         (through_csv(nx.to_pandas_adjacency(TEXT), index_col=0), TABLE),
         (through_csv(nx.to_pandas_adjacency(TEXT)), TABLE),
         (polars(nx.to_pandas_adjacency(TEXT)), TABLE),
+        (sparse.csr_matrix(MATRIX).todense(), {"club": IN_ORDER}),
         (xr.DataArray(nx.to_pandas_adjacency(TEXT).sort_index(axis=1)), TABLE),
     ],
 )
@@ -134,6 +136,7 @@ nx.set_node_attributes(NAMED, {node: f"n{node}" for node in KARATE}, "name")
     [
         (TEXT, TABLE.replace(117, 711).set_index("id"), "only in nodes=: 711.*network: '117'"),
         (TEXT, TABLE.replace(117, 711), "711"),
+        (TEXT, {"who": [f"P{i}" for i in TABLE.id], "club": TABLE.club.values}, "P101"),
         (TEXT, TABLE.replace(117, 118), "twice.*118"),
         (TEXT, TABLE.replace(117, np.nan), "label of nodes= is missing"),
         (TEXT, TABLE.assign(id=TABLE.id + 100), "do not match"),
@@ -267,6 +270,7 @@ def path_logp(h, j):
         polars(ANSWERS),
         ANSWERS.to_dict("list"),
         xr.DataArray(ANSWERS),
+        ANSWERS.to_xarray(),
         [row[::-1] if i else row for i, row in ANSWERS.iterrows()],
         lambda: pm.Data("x", ANSWERS, dims=("row", "item")),
     ],

@@ -1,7 +1,7 @@
 """The fixed part of a network: its nodes, their attributes, and whether ties have a direction."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -123,10 +123,14 @@ def refuse_variable(value: Any, what: str) -> None:
 
 
 def _read_column(values: Any) -> tuple[pd.Series, Labels]:
-    """One attribute, from a list, an array, a Series, a dict or ``graph.nodes(name)``."""
+    """One attribute, from a list, an array, a Series, a dict or pairs (node, value)."""
     refuse_variable(values, "an attribute")
-    if type(values).__name__ == "NodeDataView":
-        values = dict(values)
+    if isinstance(values, Iterable) and not (
+        hasattr(values, "shape") or isinstance(values, Mapping | set)
+    ):
+        values = list(values)
+        is_pairs = all(isinstance(x, tuple) and len(x) == 2 for x in values)
+        values = dict(values) if is_pairs and len(dict(values)) == len(values) else values
     column, labels = as_pandas(values), labels_of(values)
     if isinstance(column, xr.DataArray):
         column = column.to_pandas()
@@ -177,6 +181,11 @@ def _row_ids(table: pd.DataFrame, index: Labels, nodes: pd.Index) -> Labels:
                 f"table.set_index({name!r}). If not, give the table an index of ids, named 'id'."
             )
     column = _id_column(table)
+    # Names that match no node are a mistake, unless the nodes have only numbers.
+    for name in () if is_numbered or column is not None else shares:
+        is_text = pd.api.types.is_string_dtype(table[name])
+        if table[name].is_unique and (name in named or (is_text and name == table.columns[0])):
+            column = as_labels(table[name])
     return column if is_default(index) and column is not None else index
 
 
