@@ -284,7 +284,7 @@ def axis_labels(name: str, found: Sequence[Labels], dims: Any, event_ndim: int) 
 def square_labels(matrix: Any, what: str) -> tuple[Any, Labels]:
     """An adjacency table with its columns in the order of its rows, and their labels."""
     rows, columns = last_labels(matrix, 2)
-    matrix = as_pandas(matrix)
+    matrix = np.asarray(matrix) if isinstance(matrix, np.matrix) else as_pandas(matrix)
     if isinstance(matrix, pd.DataFrame) and matrix.shape[1] == len(matrix) + 1 and is_default(rows):
         rows, columns, matrix = as_labels(matrix.iloc[:, 0]), matrix.columns[1:], matrix.iloc[:, 1:]
     if (

@@ -100,6 +100,7 @@ def test_a_node_table_is_matched_by_id(network, nodes):
         through_csv(SAME, index_col=0),
         through_csv(SAME),
         SAME[::-1],
+        sparse.csr_matrix(np.equal.outer(IN_ORDER, IN_ORDER)).todense(),
         polars(SAME),
         xr.DataArray(SAME.to_numpy(), {"a": TABLE.id.values, "b": TABLE.id.values}),
         nx.from_pandas_adjacency(SAME),

@@ -118,7 +118,7 @@ def _read_network(network: Any) -> tuple[np.ndarray, Labels]:
     matrix, own = square_labels(network, "the network")
     if isinstance(matrix, Variable):
         matrix = evaluate(matrix)
-    matrix = np.ma.array(matrix, subok=np.ma.isMaskedArray(matrix))
+    matrix = np.ma.asarray(matrix)
     _check_matrix(matrix, network)
     flat = np.flatnonzero((matrix.data != 0) | np.ma.getmask(matrix))
     where = np.unravel_index(flat, matrix.shape)
