@@ -6,18 +6,30 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import rvs_in_graph
 from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph import Apply, FunctionGraph, RewriteDatabaseQuery, Variable, node_rewriter
+from pytensor.conditional.op import IfElse
+from pytensor.graph import (
+    Apply,
+    Constant,
+    FunctionGraph,
+    RewriteDatabaseQuery,
+    Variable,
+    node_rewriter,
+)
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
 from pytensor.link.utils import fgraph_to_python
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.linalg.solvers.general import Solve, solve
+from pytensor.tensor.type import discrete_dtypes
 
 from pymc_iscl.numpy_ops import node_function, vectorised
 
@@ -34,14 +46,92 @@ def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return node.op.fgraph.bind(node.inputs)
 
 
+@node_rewriter([Blockwise])
+def _from_lower_triangle(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """PyTensor rewrites a positive definite solve to read the lower triangle, whatever it says."""
+    op = node.op.core_op
+    if not isinstance(op, Solve) or op.assume_a != "pos" or op.lower:
+        return None
+    matrix, rhs = node.inputs
+    return [solve(matrix.mT, rhs, assume_a="pos", lower=True, b_ndim=op.b_ndim)]
+
+
+_FROM_LOWER_TRIANGLE = in2out(_from_lower_triangle)
 _INLINE = in2out(_inline, ignore_newtrees=False)
 _CHECKS_TO_SWITCHES = in2out(local_check_parameter_to_ninf_switch)
 
 
+_ARITHMETIC = (ps.Add, ps.Sub, ps.Mul, ps.Neg, ps.Sqr)
+_BITWISE = (ps.AND, ps.OR, ps.XOR, ps.Invert)
+
+
+class ForCompiler(ViewOp):
+    """Marks a value, so that `ArrayFunction` leaves any graph of it to PyTensor's compiler."""
+
+
+def _widen_arithmetic(fgraph: FunctionGraph) -> None:
+    """Spell out the types of arithmetic on booleans and integers, to give it one meaning.
+
+    PyTensor's rewrites turn ``0 + a + b`` into ``a + b``, in the narrow type of a and b. Python
+    takes that for OR, or lets it overflow; Numba counts, until the result leaves its elementwise
+    loop. This does as Numba does, whatever the backend and however the graph is batched.
+    """
+    exact: dict[Variable, Variable] = {}
+    for node in fgraph.toposort():
+        if not isinstance(node.op, Elemwise) or isinstance(node.op.scalar_op, _BITWISE):
+            continue
+        op, old = node.op.scalar_op, node.outputs[0]
+        inputs = [exact.get(var, var) for var in node.inputs]
+        if isinstance(op, _ARITHMETIC):
+            dtype = "int64" if old.dtype in discrete_dtypes else old.dtype
+            narrow = set(discrete_dtypes) - {"bool" if isinstance(op, ps.Mul) else None}
+            inputs = [
+                var.astype(dtype) if var.dtype in narrow and not isinstance(var, Constant) else var
+                for var in inputs
+            ]
+        if inputs != node.inputs and len(node.outputs) == 1:
+            wide = node.op(*inputs)
+            new = wide.astype(old.dtype)
+            if old.dtype in discrete_dtypes:
+                exact[new] = wide
+            fgraph.replace(old, new)
+
+
+def has_dims(variable: Variable) -> bool:
+    """Whether a variable is from ``pymc.dims``."""
+    return hasattr(variable.type, "dims")
+
+
+def without_dims(variable: Variable) -> Variable:
+    return variable.values if has_dims(variable) else variable
+
+
+def like(tensor: Variable, variable: Variable) -> Variable:
+    """A tensor with the type of a variable, which may be from ``pymc.dims``."""
+    return variable.type.filter_variable(tensor.astype(variable.dtype))
+
+
+def _disambiguate(fgraph: FunctionGraph) -> None:
+    if any(map(has_dims, fgraph.variables)):
+        optdb.query(RewriteDatabaseQuery(include=["lower_xtensor"])).rewrite(fgraph)
+    _widen_arithmetic(fgraph)
+    _FROM_LOWER_TRIANGLE.rewrite(fgraph)
+
+
 def flatten(fgraph: FunctionGraph) -> None:
-    """Inline inner graphs, and let PyMC's parameter checks give -inf, as its samplers do."""
+    """As `unambiguous`, with inner graphs inlined, and -inf from PyMC's parameter checks."""
     _INLINE.rewrite(fgraph)
     _CHECKS_TO_SWITCHES.rewrite(fgraph)
+    _disambiguate(fgraph)
+    if any(map(has_dims, fgraph.inputs)):
+        _INLINE.rewrite(fgraph)
+
+
+def unambiguous(outputs: Sequence[Variable]) -> list[Variable]:
+    """The graphs in plain tensor operations that mean the same to every backend."""
+    fgraph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False)
+    _disambiguate(fgraph)
+    return fgraph.outputs
 
 
 def _loops_in_python(node: Apply, first_input: Sequence[Variable]) -> bool:
@@ -56,29 +146,41 @@ def _loops_in_python(node: Apply, first_input: Sequence[Variable]) -> bool:
 class ArrayFunction:
     """A graph as a function of arrays, built on first use. It returns a list of arrays.
 
-    A graph that NumPy could only run with a Python loop over its first input goes to
-    PyTensor's compiler instead.
+    PyTensor's compiler takes over if ``compiled``, and from any graph that NumPy could only run
+    with a Python loop over its first input, or that has a lazy branch.
     ``simplify=False`` skips the rewrites, for a graph that is run once.
     """
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], simplify: bool = True
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        simplify: bool = True,
+        compiled: bool = False,
     ) -> None:
-        self.inputs, self.outputs, self.simplify = list(inputs), list(outputs), simplify
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.simplify, self.compiled = simplify, compiled
 
-    @cached_property
-    def _run(self) -> Callable[..., Sequence[np.ndarray]]:
+    def _in_numpy(self) -> Callable[..., Sequence[np.ndarray]] | None:
         shared = [var for var in graph_inputs(self.outputs) if isinstance(var, SharedVariable)]
         fgraph = FunctionGraph([*self.inputs, *shared], self.outputs, clone=True)
         flatten(fgraph)
+        if any(isinstance(node.op, ForCompiler | IfElse) for node in fgraph.apply_nodes):
+            return None
         if self.simplify:
             optdb.query(_STABLE).rewrite(fgraph)
             _INLINE.rewrite(fgraph)
-        first_input = fgraph.inputs[:1]
-        if self.simplify and any(_loops_in_python(n, first_input) for n in fgraph.apply_nodes):
-            return pm.compile(self.inputs, self.outputs, on_unused_input="ignore")
+            if any(_loops_in_python(node, fgraph.inputs[:1]) for node in fgraph.apply_nodes):
+                return None
         function = fgraph_to_python(fgraph, node_function, fgraph_name="array_function")
         return lambda *args: function(*args, *(var.get_value(borrow=True) for var in shared))
+
+    @cached_property
+    def _run(self) -> Callable[..., Sequence[np.ndarray]]:
+        function = None if self.compiled else self._in_numpy()
+        return function or pm.compile(
+            self.inputs, unambiguous(self.outputs), on_unused_input="ignore"
+        )
 
     def __call__(self, *args: Any) -> list[np.ndarray]:
         if not self.outputs:

@@ -117,7 +117,7 @@ class FamilyTerm(Term):
         size = len(family.names)
         self._family, self.start = family, start
         self._statistics = StatisticsOf(family.statistics, family.support.shape, size)
-        eta = pt.tensor(shape=(size,))
+        eta = pt.tensor(dtype="float64", shape=(size,))
         energy = Energy(log_phi, [eta], Signature((1,), 1), (size,), "float64")
         super().__init__(energy, Statistics(size), None, self.reduce(self.typical_value))
 
@@ -173,5 +173,5 @@ class FamilyTerm(Term):
     @cached_property
     def exact_function(self) -> ArrayFunction:
         """`exact_log_z` for an array of eta, (B, K)."""
-        eta = pt.tensor(shape=(None, len(self.typical)))
+        eta = pt.tensor(dtype="float64", shape=(None, len(self.typical)))
         return ArrayFunction([eta], [self.exact_log_z([eta])])

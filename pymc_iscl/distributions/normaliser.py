@@ -67,7 +67,9 @@ class Normaliser:
         self._sums_data = bool(usable.all())
         self.data = data[usable].astype(term.support.argument_dtype, copy=False)
         self.data_rows = data_rows[usable]
-        split = find_split(term.energy, example)
+        split = find_split(
+            term.energy, example, self.data if len(self.data) else term.typical[None]
+        )
         self._tuned = None if split is None else TunedPath(term.energy, split)
         self.variant: tuple | None = None
         self._interpolates = True

@@ -116,7 +116,7 @@ class OnDemandLogZ(InPython):
         cores = zip(params, self.term.energy.signature.param_ndims, strict=True)
         batches = [param[(..., *[0] * ndim)] for param, ndim in cores]
         shape = pt.add(0, *batches).type.shape
-        return Apply(self, params, [pt.tensor(shape=shape)])
+        return Apply(self, params, [pt.tensor(dtype="float64", shape=shape)])
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         try:

@@ -137,6 +137,8 @@ class Expander:
             return [Product(at_centre), Product(one, (atom - at_centre,))]
         node = variable.owner
         op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
+        if variable.dtype == "bool":
+            raise NotSeparable
         if isinstance(op, Elemwise):
             return self._elementwise(node)
         if isinstance(op, Sum):
@@ -149,7 +151,7 @@ class Expander:
         if isinstance(op, Subtensor | AdvancedSubtensor) and not self.has_x(node.inputs[0]):
             return self._lookup(node)
         if isinstance(op, MakeVector | Join):
-            pieces = [i for i, piece in enumerate(node.inputs) if piece.dtype.startswith("float")]
+            pieces = range(len(node.inputs))
             return _add(*(self._rearrange(node, i, pieces) for i in pieces))
         if isinstance(op, _REARRANGING):
             return self._rearrange(node, 0, [0])
@@ -267,10 +269,13 @@ class Expander:
         inputs = [
             pt.zeros(self._shape(var)) if i in zeroed else var for i, var in enumerate(node.inputs)
         ]
-        inputs[position] = operand = pt.tensor(shape=self._shape(node.inputs[position]))
+        inputs[position] = operand = pt.tensor(
+            dtype="float64", shape=self._shape(node.inputs[position])
+        )
         if any(map(self.has_x, inputs)):
             raise NotSeparable
-        output = node.op.make_node(*inputs).outputs[0]
+        op = MakeVector("float64") if isinstance(node.op, MakeVector) else node.op
+        output = op.make_node(*inputs).outputs[0]
         return lambda batch: vectorize_graph(output, {operand: batch})
 
     def _rearrange(self, node: Apply, position: int, pieces: Sequence[int]) -> Expansion:

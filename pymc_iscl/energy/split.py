@@ -12,10 +12,11 @@ from pytensor.tensor.rewriting.basic import constant_folding
 from pytensor.tensor.shape import Shape
 
 from pymc_iscl.energy.expansion import Expander, NotSeparable
-from pymc_iscl.energy.trace import Energy, Params
+from pymc_iscl.energy.trace import Energy, Params, batched
 from pymc_iscl.graphs import ArrayFunction
 
 _MAX_STATISTICS = 4096
+_PROBES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,48 @@ def _concatenate(pieces: Sequence[TensorVariable]) -> TensorVariable:
     return pt.concatenate([piece.ravel() for piece in pieces])
 
 
-def find_split(energy: Energy, example: Params) -> Split | None:
-    """The split that the graph shows, if any. ``example`` gives the parameters' shapes."""
+def find_split(energy: Energy, example: Params, events: np.ndarray) -> Split | None:
+    """The split that the graph shows, if it has one and that reproduces log phi.
+
+    ``example`` is one value of the parameters, and ``events`` (n, *event) are typical ones.
+    """
+    rng = np.random.default_rng(0)
+    x = _scattered(events[rng.integers(len(events), size=_PROBES)].astype(energy.x.dtype), rng)
+    params = [np.broadcast_to(value, (_PROBES, *value.shape)) for value in example]
+    params = [_scattered(value, rng) if value.dtype.kind == "f" else value for value in params]
+    split = _expanded(energy, example)
+    return split if split and _reproduces(split, energy, x, params) else None
+
+
+def _scattered(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The values with their second half moved, since a zero or a tie can hide a wrong term."""
+    values, half = values.copy(), len(values) // 2
+    moved = values[half:]
+    if values.dtype.kind != "f":
+        moved[:] = rng.choice(np.union1d(values, [0, 1]), moved.shape)
+    elif moved.ndim > 2 and moved.shape[-1] == moved.shape[-2]:
+        # A symmetric or triangular matrix stays so.
+        factors = rng.uniform(0.9, 1.1, moved.shape)
+        moved[:] = (moved if moved.any() else 0.1) * factors * factors.mT
+    else:
+        moved[:] = np.where(moved == 0, 0.1, moved) * rng.uniform(0.7, 1.3, moved.shape)
+    return values
+
+
+@np.errstate(all="ignore")
+def _reproduces(split: Split, energy: Energy, x: np.ndarray, params: Params) -> bool:
+    """Whether the split gives log phi at each pair of an event and a value of the parameters."""
+    inputs = [batched(var, None) for var in (energy.x, *energy.params)]
+    terms = pt.concatenate([split.natural * split.statistics, [split.base, split.offset]])
+    graph = energy.bind(terms, inputs[1:], {energy.x: inputs[0], split.centre: inputs[0][0]})
+    [ours] = ArrayFunction(inputs, [graph], simplify=False)(x, *params)
+    theirs = np.array([energy.reference(x[i], [p[i] for p in params]) for i in range(len(x))])
+    ours, theirs = ours[np.isfinite(theirs)], theirs[np.isfinite(theirs)]
+    is_close = abs(ours.sum(1) - theirs) <= 1e-6 * (1 + abs(ours).sum(1))
+    return bool(np.isfinite(ours).all() and is_close.all())
+
+
+def _expanded(energy: Energy, example: Params) -> Split | None:
     sized = {
         var: pt.specify_shape(var, value.shape) if None in var.type.shape else var
         for var, value in zip(energy.params, example, strict=True)

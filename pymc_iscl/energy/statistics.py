@@ -21,7 +21,7 @@ class StatisticsOf(InPython):
 
     def make_node(self, values: Variable) -> Apply:
         batch = values.type.shape[: values.ndim - len(self.shape)]
-        return Apply(self, [values], [pt.tensor(shape=(*batch, self.size))])
+        return Apply(self, [values], [pt.tensor(dtype="float64", shape=(*batch, self.size))])
 
     def evaluate(self, values: np.ndarray) -> np.ndarray:
         batch = values.shape[: values.ndim - len(self.shape)]

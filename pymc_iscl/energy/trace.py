@@ -1,23 +1,30 @@
 """Trace ``log_phi`` for one observation, and apply it to batches."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.model.core import BlockModelAccess
+from pytensor.compile import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Constant, FunctionGraph, Variable, vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
+from pytensor.link.vm import VMLinker
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from pymc_iscl.graphs import ArrayFunction, chunks, flatten
+from pymc_iscl.energy.batching import batchable
+from pymc_iscl.graphs import ArrayFunction, ForCompiler, chunks, flatten, without_dims
+from pymc_iscl.numpy_ops import is_due, probes
 
 type Params = Sequence[np.ndarray]
 
@@ -62,6 +69,8 @@ def as_parameter(value: Any) -> TensorVariable:
     """A tensor in double precision: PyTensor would store 0.5 as float32, and 2 as int8."""
     if np.ma.is_masked(value):
         raise ValueError("A parameter has masked entries. Fill them in, or drop their rows.")
+    if isinstance(value, Variable) and value.ndim == 0:
+        value = without_dims(value)
     tensor = pt.as_tensor(value if isinstance(value, Variable) else np.asarray(value))
     return tensor.astype("float64" if tensor.dtype.startswith("float") else "int64")
 
@@ -148,13 +157,15 @@ class Energy:
                 )
             core_shape = param.type.shape[param.ndim - ndim :]
             self.params.append(pt.tensor(dtype=param.dtype, shape=core_shape))
-        self.output = _trace(log_phi, [self.x, *self.params])
+        self._as_written = _trace(log_phi, [self.x, *self.params])
+        self.output = batchable(self._as_written, [self.x, *self.params])
         self._functions: dict[bool, ArrayFunction] = {}
+        self._calls, self._needs_compiler = 0, False
 
     @property
     def grows_exponentially(self) -> bool:
         """Whether a step of the graph may overflow at a moderate x, with log phi finite."""
-        nodes = (var.owner for var in ancestors([self.output]) if var.owner)
+        nodes = (var.owner for var in ancestors([self._as_written]) if var.owner)
         return any(
             isinstance(getattr(node.op, "scalar_op", None), _EXPONENTIAL)
             and self.x in ancestors(node.inputs[-1:])
@@ -166,6 +177,8 @@ class Energy:
     ) -> Any:
         """Apply graphs of this energy's inputs to batches, whose leading axes broadcast."""
         values = {**dict(zip(self.params, params, strict=True)), **others}
+        if self._needs_compiler:
+            values = {var: ForCompiler()(value) for var, value in values.items()}
         return vectorize_graph(
             graphs,
             {var: drop_padding(value, var.ndim).astype(var.dtype) for var, value in values.items()},
@@ -193,4 +206,39 @@ class Energy:
             for columns in chunks(n_points, width):
                 block = points[0, columns] if shared else points[rows, columns]
                 [result[rows, columns]] = self._functions[shared](block, *(p[rows] for p in params))
+        self._calls += 1
+        if is_due(self._calls) and not self._needs_compiler:
+            self._compare(result, points, params)
+            if self._needs_compiler:
+                return self.evaluate(points, params)
         return result
+
+    def check(self, events: np.ndarray, params: Params) -> None:
+        """The check that `evaluate` makes, at a few events and one value of the parameters."""
+        x = batched(self.x, len(events))
+        [values] = ArrayFunction([x, *self.params], [self(x, self.params)])(events, *params)
+        self._compare(values[None], events[None], [param[None] for param in params])
+
+    def _compare(self, values: np.ndarray, points: np.ndarray, params: Params) -> None:
+        """Leave this energy's graphs to the compiler, unless some values are PyTensor's own."""
+        for row, column in probes(values.shape, self._calls):
+            x = points[row % len(points), column]
+            theirs = self.reference(x, [param[row % len(param)] for param in params])
+            # As written, a formula may overflow where its rewritten form does not.
+            if np.isfinite(theirs) and not np.isclose(values[row, column], theirs, 1e-5, 1e-6):
+                self._needs_compiler, self._functions = True, {}
+
+    @cached_property
+    def _reference(self) -> Callable[..., np.ndarray]:
+        inputs, mode = [self.x, *self.params], Mode(VMLinker(use_cloop=False, c_thunks=False), None)
+        return pytensor.function(inputs, self._as_written, mode, on_unused_input="ignore")
+
+    @np.errstate(all="ignore")
+    def reference(self, x: np.ndarray, params: Params) -> float:
+        """PyTensor's value of log phi for one event: no rewrite, no batch, no compilation."""
+        dtypes = (var.dtype for var in (self.x, *self.params))
+        with warnings.catch_warnings(action="ignore"):
+            return float(self._reference(*map(np.asarray, (x, *params), dtypes)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_reference"}

@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distinct import tally
 from pymc_iscl.energy import Split, find_split
+from pymc_iscl.energy.batching import batchable
 from pymc_iscl.energy.trace import Params, batched
 from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.partition.reference import site_labels
@@ -63,7 +64,7 @@ def of_events(term: Term, function: Callable[..., Any], x: TensorVariable) -> Te
             f"{function!r} failed on a symbolic observation ({type(error).__name__}: {error}). "
             "Write it in PyTensor, for ONE observation."
         ) from error
-    return vectorize_graph(core, {term.energy.x: x})
+    return vectorize_graph(batchable(core, [term.energy.x]), {term.energy.x: x})
 
 
 class Formula:
@@ -144,7 +145,9 @@ class Observations:
             return None
         example = [param[0] for param in self.example]
         key = ("split", *(value.shape for value in example))
-        return self.once(key, lambda: find_split(self.term.energy, example))
+        return self.once(
+            key, lambda: find_split(self.term.energy, example, self.term.reduce(self.values))
+        )
 
     @property
     def is_log_linear(self) -> bool:
@@ -197,6 +200,11 @@ class Observations:
             self.built[key] = make()
         return self.built[key]
 
+    def _check_energy(self) -> None:
+        if self.example is not None and self.term.family is None:
+            some = self.values[:: 1 + len(self) // 16]
+            self.term.energy.check(some, [param[0] for param in self.example])
+
     def formula(
         self, build: Callable[..., Tensors], like: Tables, *options: Hashable, n_extra: int = 0
     ) -> Formula:
@@ -206,6 +214,7 @@ class Observations:
         """
         kinds = tuple((name, np.asarray(t).dtype, np.ndim(t)) for name, t in like.items())
         term = self.term
+        self.once("checked", self._check_energy)
         return self.once(
             (build, options, kinds),
             lambda: Formula(

@@ -10,7 +10,7 @@ from pytensor.graph import Constant, Variable, clone_replace
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs, toposort
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.graphs import ArrayFunction
+from pymc_iscl.graphs import ArrayFunction, like, unambiguous
 from pymc_iscl.inference.variables import Variables
 
 # Whole numbers up to this many are taken for a shape or an index, which the compiler should see.
@@ -59,13 +59,14 @@ def _hoist_data(output: Variable) -> tuple[Variable, dict[Variable, np.ndarray]]
 def compile_density(variables: Variables) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
     """The log posterior and its gradient (P,) at a flat point (P,). It releases the GIL."""
     flat = pt.vector(shape=variables.initial.shape, dtype="float64")
-    logp, values = _hoist_data(variables.model.logp())
+    [logp] = unambiguous([variables.model.logp()])
+    logp, values = _hoist_data(logp)
     logp = rewrite_pregrad(logp)
-    gradients = pt.grad(logp, variables.inputs, disconnected_inputs="ignore")
+    gradients = variables.gradients(logp)
     pieces = zip(variables.inputs, variables.split(flat), strict=True)
     outputs = clone_replace(
         [logp, pt.concatenate([gradient.ravel() for gradient in gradients]).astype("float64")],
-        {var: piece.astype(var.dtype) for var, piece in pieces},
+        {var: like(piece, var) for var, piece in pieces},
     )
     used = set(ancestors(outputs))
     values = {var: value for var, value in values.items() if var in used}

@@ -12,15 +12,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import (
-    coords_and_dims_for_inferencedata,
-    dict_to_dataset,
-    patch_nutpie_idata,
-)
+from pymc.backends.arviz import patch_nutpie_idata
 from pymc.progress_bar import NutpieProgressBarManager
 from threadpoolctl import threadpool_limits
 
 from pymc_iscl.inference.compiled import compile_density
+from pymc_iscl.inference.posterior import posterior_at
 from pymc_iscl.inference.variables import Variables
 from pymc_iscl.supports.base import whole_number
 
@@ -31,24 +28,6 @@ _NUDGE = 1e-8
 ARGUMENTS = frozenset(
     {"draws", "tune", "chains", "cores", "progressbar", "quiet", "nuts", "var_names"}
 )
-
-
-def _posterior(variables: Variables, points: np.ndarray, names: Any) -> xr.Dataset:
-    """The free and the deterministic variables at flat points (chains, draws, P)."""
-    model, flat = variables.model, points.reshape(-1, points.shape[-1])
-    visible = {var.name for var in model.unobserved_RVs if names is None or var.name in names}
-    outputs = [var for var in model.unobserved_value_vars if var.name in visible]
-    function = variables.function(outputs)
-    arrays = [np.empty((len(flat), *a.shape), a.dtype) for a in function(variables.initial)]
-    for draw, point in enumerate(flat):
-        for array, value in zip(arrays, function(point), strict=True):
-            array[draw] = value
-    draws = {
-        var.name: array.reshape(points.shape[:2] + array.shape[1:])
-        for var, array in zip(outputs, arrays, strict=True)
-    }
-    coords, dims = coords_and_dims_for_inferencedata(model)
-    return dict_to_dataset(draws, inference_library=pm, coords=coords, dims=dims)
 
 
 def sample_directly(
@@ -115,6 +94,6 @@ def sample_directly(
     kept = np.flatnonzero(np.isfinite(points).all((0, 2)))[::thin]
     idata = idata.isel(draw=kept, missing_dims="ignore")
     idata["sample_stats"] = idata["sample_stats"].to_dataset().assign_coords(draw=kept // thin)
-    idata["posterior"] = _posterior(variables, points[:, kept], var_names)
+    idata["posterior"] = posterior_at(variables, points[:, kept], var_names)
     patch_nutpie_idata(idata, model, sampling_time=elapsed)
     return idata

@@ -13,6 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.errors import NotIdentifiedError, UnsupportedError
 from pymc_iscl.estimators.base import CostMethod, Method
+from pymc_iscl.graphs import like, without_dims
 from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.fit import estimate_by
 from pymc_iscl.inference.nuts import run_nuts
@@ -72,7 +73,7 @@ def _log_likelihood(surface: Surface, criterion: Criterion) -> TensorVariable:
     point = centre + stretch[:, free] @ (flat - centre[:n_entries][free])
     pieces = variables.split(np.arange(n_entries))
     replacements = {
-        var: pt.specify_shape(point[pieces[i]], pieces[i].shape) if i in moved else rv
+        var: like(pt.specify_shape(point[pieces[i]], pieces[i].shape), var) if i in moved else rv
         for i, (var, rv) in enumerate(zip(variables.inputs, variables.rvs, strict=True))
     }
     others = model.logp(problem.others, sum=False) if problem.others else []
@@ -83,7 +84,7 @@ def _log_likelihood(surface: Surface, criterion: Criterion) -> TensorVariable:
     for cost, params in zip(criterion.costs, problem.params, strict=True):
         own = [next(graphs) for _ in params] + [point[next(extra)] for _ in range(cost.n_extra)]
         total -= criterion.scale * cost.graph(own)
-    return factor * (total + sum(graph.sum() for graph in graphs))
+    return factor * (total + sum(without_dims(graph).sum() for graph in graphs))
 
 
 def _private_model(problem: Problem, log_likelihood: TensorVariable) -> pm.Model:

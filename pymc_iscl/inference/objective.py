@@ -24,7 +24,7 @@ from pymc_iscl.distributions.site import Site, refuse_hidden, unravelled
 from pymc_iscl.distributions.stamp import Stamp, digest, factors_at
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
 from pymc_iscl.errors import UnsupportedError
-from pymc_iscl.graphs import evaluate, is_data
+from pymc_iscl.graphs import evaluate, is_data, without_dims
 from pymc_iscl.inference.variables import Variables
 from pymc_iscl.partition.grid import Targets
 
@@ -192,7 +192,7 @@ class Objective:
             for f, owner in zip(factors, self._owners, strict=True)
             if owner in self.model.observed_RVs
         ]
-        self._logp = rewrite_pregrad(pt.add(0.0, *(factor.sum() for factor in factors)))
+        self._logp = rewrite_pregrad(pt.add(0.0, *(without_dims(f).sum() for f in factors)))
         self._paths = paths
         for cached in ("_value_and_gradient", "_sensitivity", "_observations"):
             vars(self).pop(cached, None)

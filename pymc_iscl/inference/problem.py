@@ -18,7 +18,7 @@ from pymc_iscl.distributions.stamp import digest
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
 from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.observations import Observations, by_row
-from pymc_iscl.graphs import ArrayFunction, evaluate
+from pymc_iscl.graphs import ArrayFunction, evaluate, without_dims
 from pymc_iscl.inference.objective import check_observations, is_imputed
 from pymc_iscl.inference.variables import Variables
 
@@ -137,7 +137,7 @@ class Problem:
             priors = [rv for rv in self.model.free_RVs if not is_imputed(rv)]
             owners = self.others + (priors if kind != "likelihood" else [])
             factors = self.model.logp(owners, jacobian=False, sum=False) if owners else []
-            logp = rewrite_pregrad(pt.add(np.float64(0), *(factor.sum() for factor in factors)))
+            logp = rewrite_pregrad(pt.add(np.float64(0), *(without_dims(f).sum() for f in factors)))
             gradients = self.variables.gradients(logp)
             function = self.variables.function([logp, *gradients])
             self._factors[kind] = function, self.variables.used_by([logp, *self._flat])

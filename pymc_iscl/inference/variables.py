@@ -9,10 +9,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, replace_vars_in_graphs, reseed_rngs
-from pytensor.graph import Variable
+from pytensor.graph import Variable, clone_replace
 from pytensor.graph.traversal import explicit_graph_inputs
 
-from pymc_iscl.graphs import ArrayFunction
+from pymc_iscl.graphs import ArrayFunction, has_dims, like, unambiguous, without_dims
 
 
 def _initial_values(model: pm.Model, seed: int) -> list[np.ndarray]:
@@ -59,7 +59,13 @@ class Variables:
     def gradients(self, value: Variable) -> list[Variable]:
         """The graphs of a scalar's gradient in each continuous variable."""
         continuous = [var for var in self.inputs if var.dtype.startswith("float")]
-        return pt.grad(value, continuous, disconnected_inputs="ignore")
+        if not any(map(has_dims, continuous)):
+            return pt.grad(value, continuous, disconnected_inputs="ignore")
+        # Operations on named dimensions have gradients only once they are lowered to tensors.
+        plain = {var: without_dims(var).type() for var in continuous}
+        [value] = unambiguous([clone_replace(value, {v: like(t, v) for v, t in plain.items()})])
+        gradients = pt.grad(value, list(plain.values()), disconnected_inputs="ignore")
+        return clone_replace(gradients, {t: without_dims(v) for v, t in plain.items()})
 
     def as_gradient(self, parts: list[np.ndarray]) -> np.ndarray:
         """The values of `gradients` as one vector (P,), which is zero for discrete variables."""
@@ -84,7 +90,7 @@ class Variables:
     def unconstrained(self, rv: Variable) -> Variable:
         """The graph of a variable's value, in terms of the random variables."""
         transform = self.model.rvs_to_transforms[rv]
-        return rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+        return without_dims(rv if transform is None else transform.forward(rv, *rv.owner.inputs))
 
     @cached_property
     def _to_flat(self) -> ArrayFunction:

@@ -130,13 +130,20 @@ class AcrossRows(Op):
         self, graph: RowGraph, n_columns: int, tables: Sequence[Variable], interpolates: bool = True
     ) -> None:
         self.graph, self.n_columns, self.interpolates = graph, n_columns, interpolates
-        inputs = [pt.tensor(shape=(n_columns, None)), pt.lvector(), *(t.type() for t in tables)]
+        inputs = [
+            pt.tensor(dtype="float64", shape=(n_columns, None)),
+            pt.lvector(),
+            *(t.type() for t in tables),
+        ]
         value, slopes = graph(*inputs)
         self.function = ArrayFunction(inputs, [pt.concatenate([value[None], slopes])])
 
     def make_node(self, columns: TensorVariable, frames: TensorVariable, *rest: Any) -> Apply:
         n_rows = frames.type.shape[0]
-        outputs = [pt.tensor(shape=(n_rows,)), pt.tensor(shape=(self.n_columns, n_rows))]
+        outputs = [
+            pt.tensor(dtype="float64", shape=(n_rows,)),
+            pt.tensor(dtype="float64", shape=(self.n_columns, n_rows)),
+        ]
         return Apply(self, [columns, frames, *map(pt.as_tensor, rest)], outputs)
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:

@@ -76,7 +76,9 @@ class MissingConstants(InPython):
         self.anchoring, self.folds = anchoring, folds
 
     def make_node(self) -> Apply:
-        return Apply(self, [], [pt.tensor(shape=self.anchoring.group_of_row.shape)])
+        return Apply(
+            self, [], [pt.tensor(dtype="float64", shape=self.anchoring.group_of_row.shape)]
+        )
 
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
         return self.folds

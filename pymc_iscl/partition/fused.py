@@ -100,7 +100,9 @@ class FusedLogZ(Op):
 
     def make_node(self, *inputs: TensorVariable) -> Apply:
         natural = inputs[0]
-        return Apply(self, inputs, [pt.tensor(shape=natural.type.shape[:1]), natural.type()])
+        return Apply(
+            self, inputs, [pt.tensor(dtype="float64", shape=natural.type.shape[:1]), natural.type()]
+        )
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         outputs[0][0], outputs[1][0] = log_z_and_mean(*map(np.ascontiguousarray, inputs))

@@ -95,7 +95,7 @@ class StatisticsRecorder(Recorder):
 
 def recorder_for(energy: Energy, centre: np.ndarray, example: Params) -> Recorder:
     """The recorder that keeps least, given a typical event and one value of the parameters."""
-    split = find_split(energy, example)
+    split = find_split(energy, example, centre[None])
     if split is None or split.size > centre.size:
         return Recorder(energy, centre)
     return StatisticsRecorder(TunedPath(energy, split), centre)

@@ -52,7 +52,7 @@ def traced(log_phi, x, params, static=True):
 
 
 def through_split(energy, x, centre, params):
-    split = find_split(energy, params)
+    split = find_split(energy, params, np.asarray(centre)[None])
     graph = split.natural @ split.statistics + split.base + split.offset
     return ArrayFunction([energy.x, split.centre, *energy.params], [graph])(x, centre, *params)[0]
 
@@ -68,8 +68,8 @@ def test_split_reproduces_log_phi(name, static):
 
 @pytest.mark.parametrize("name", INSEPARABLE)
 def test_other_energies_are_not_split(name):
-    energy, _, params = traced(*INSEPARABLE[name])
-    assert find_split(energy, params) is None
+    energy, x, params = traced(*INSEPARABLE[name])
+    assert find_split(energy, params, x[None]) is None
 
 
 def test_powers_keep_their_digits_far_from_zero():

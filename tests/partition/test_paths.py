@@ -39,8 +39,8 @@ def test_tuned_and_general_paths_agree(kernel, monkeypatch):
 def test_a_wrong_split_is_caught(monkeypatch):
     find_split = normaliser.find_split
 
-    def wrong(energy, example):
-        split = find_split(energy, example)
+    def wrong(energy, example, events):
+        split = find_split(energy, example, events)
         return type(split)(**vars(split) | {"natural": 1.001 * split.natural})
 
     monkeypatch.setattr(normaliser, "find_split", wrong)

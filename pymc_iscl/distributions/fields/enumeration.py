@@ -139,7 +139,11 @@ class QuadraticLogZ(Op):
     gufunc_signature = "(r,d,d)->(r),(r,d,d)"
 
     def make_node(self, weights: TensorVariable) -> Apply:
-        return Apply(self, [weights], [pt.tensor(shape=weights.type.shape[:1]), weights.type()])
+        return Apply(
+            self,
+            [weights],
+            [pt.tensor(dtype="float64", shape=weights.type.shape[:1]), weights.type()],
+        )
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         outputs[0][0], outputs[1][0] = log_z_and_moments(np.array(inputs[0], order="C"))

@@ -31,7 +31,7 @@ class HamiltonianKernel(Kernel):
         chart = events if transform is None else transform.forward(events)
         self._forward = ArrayFunction([events], [chart])
         shape = self._forward(support.interior_point[None])[0].shape[1:]
-        positions = pt.tensor(shape=(None, prod(shape)))
+        positions = pt.tensor(dtype="float64", shape=(None, prod(shape)))
         free = positions if len(shape) == 1 else positions.reshape((positions.shape[0], *shape))
         x = free if transform is None else transform.backward(free)
         x = pt.specify_shape(x, (None, *support.shape))

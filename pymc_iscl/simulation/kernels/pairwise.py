@@ -167,7 +167,8 @@ def site_kernel(
     energy: Energy, support: Discrete, typical: np.ndarray, example: Params
 ) -> SiteKernel:
     """The pairwise kernel if the energy allows it, or else the general one."""
-    split = find_split(energy, example) if support.n_values <= MAX_COLOURS else None
+    events = np.random.default_rng(0).integers(support.n_values, size=(8, *support.shape))
+    split = find_split(energy, example, events) if support.n_values <= MAX_COLOURS else None
     if split is not None:
         x, params = batched(energy.x, None), [batched(param, None) for param in energy.params]
         blank = {split.centre: split.centre.type.make_constant(np.zeros(support.shape, int))}
