@@ -15,7 +15,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 from pytensor.scalar.math import Log1mexp, Softplus, TriGamma
-from pytensor.tensor.basic import Alloc, AllocDiag, ARange, Join
+from pytensor.tensor.basic import Alloc, AllocDiag, ARange, Join, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.linalg.solvers.general import Solve
@@ -108,6 +108,14 @@ def _join(batch_ndim: int, axis: int, *pieces: np.ndarray) -> np.ndarray:
     return np.concatenate(wholes, axis + batch_ndim * (axis >= 0))
 
 
+def _split(node: Apply, whole: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    axis, batch_ndim = node.op.core_op.axis, node.op.batch_ndim(node)
+    batch = np.broadcast_shapes(whole.shape[:batch_ndim], lengths.shape[:-1])
+    ends = np.cumsum([_common_length(each) for each in lengths.T])
+    whole = np.broadcast_to(whole, batch + whole.shape[batch_ndim:])
+    return np.split(whole, ends[:-1], axis + batch_ndim * (axis >= 0))
+
+
 def _update(node: Apply, table: np.ndarray, values: np.ndarray, *indices: np.ndarray) -> np.ndarray:
     if any(np.ptp(index) for index in indices):
         return _performer(node)(table, values, *indices)
@@ -139,6 +147,8 @@ def vectorised(node: Apply) -> Callable[..., Any] | None:
         return partial(_alloc_diag, op.core_op.offset) if op.core_op.axis1 == 0 else None
     elif isinstance(op.core_op, Join):
         return partial(_join, op.batch_ndim(node), op.core_op.axis)
+    elif isinstance(op.core_op, Split) and len(node.outputs) > 1:
+        return partial(_split, node)
     elif isinstance(op.core_op, IncSubtensor):
         return partial(_update, node)
     else:
@@ -150,6 +160,8 @@ def node_function(op: Op, node: Apply, **_: Any) -> Callable[..., Any]:
     """A function from a node's input arrays to its outputs."""
     if not (isinstance(op, Elemwise | Blockwise) and (function := vectorised(node))):
         return _performer(node)
+    if len(node.outputs) > 1:
+        return function
     dtype = np.dtype(node.outputs[0].dtype)
     # NumPy would compute on small integers in half precision.
     widens = dtype.kind == "f" and not any(arg.dtype.startswith("float") for arg in node.inputs)
@@ -192,7 +204,7 @@ def _checked(node: Apply, shortcut: Callable[..., np.ndarray]) -> Callable[..., 
         return _performer(op.make_node(*inputs))
 
     def agrees(args: tuple, ours: np.ndarray, place: tuple[int, ...]) -> bool:
-        def entry(array: np.ndarray) -> np.ndarray:
+        def entry(array: Any) -> np.ndarray:
             places = (i % n for i, n in zip(place, array.shape, strict=False))
             return array[(*(slice(i, i + 1) for i in places), ...)]
 

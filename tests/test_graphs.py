@@ -27,6 +27,8 @@ MATRIX = pt.as_tensor(COVARIANCE)
         lambda x, i: pt.diag(x, -1),
         lambda x, i: MATRIX[: 2 + 0 * i].inc(x),
         lambda x, i: x[i].set(7.0),
+        lambda x, i: pt.concatenate([x, [1], MATRIX[i]]),
+        lambda x, i: pt.grad((pt.concatenate([x, [1], x[1:]]) ** 3).sum(), x),
     ],
 )
 def test_batched_graph_is_pytensors_own_without_a_loop(graph, rng):
