@@ -1,6 +1,9 @@
 """Save the pools that took Markov chains to fill, and use them again."""
 
+from itertools import compress
 from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,8 @@ from pymc_iscl.term import Term
 
 FORMAT_VERSION = 1
 _PROBE_ANCHORS = 8
+# The events by which an energy is recognised: their most entries, and the chains that find them.
+_PROBE_ENTRIES, _PROBE_CHAINS, _PROBE_RECORDS, _PROBE_SWEEPS = 2**20, 128, 16, 4
 
 
 def _terms(model: pm.Model) -> dict[str, Term]:
@@ -52,9 +57,24 @@ def _fingerprint(term: Term, values: np.ndarray, anchors: list[np.ndarray]) -> n
     return np.vstack([term.reduce(values), *extremes]).ravel()
 
 
+def _probes(term: Term, stock: Stock) -> np.ndarray:
+    """Values from all over the pool's range, and from the corners of the space."""
+    rng, simulator = np.random.default_rng(0), term.simulator_at([a[0] for a in stock.anchors])
+    to_values = term.family.to_values if term.family else np.array
+    most = _PROBE_ENTRIES // to_values(stock.events[:1]).size
+    chosen = rng.integers(len(stock.anchors[0]), size=np.clip(most, 1, _PROBE_CHAINS))
+    events, params = stock.events[:4], [anchors[chosen] for anchors in stock.anchors]
+    states = simulator.start([events[i % len(events)] for i in range(len(chosen))])
+    for seed in range(np.clip(most // len(chosen), 1, _PROBE_RECORDS)):
+        states, records = simulator.run(states, params, 1, _PROBE_SWEEPS, seed, True)
+        stayed = np.isfinite(records).reshape(len(states), -1).all(1)
+        events += compress(simulator.events(states), stayed)
+    corners = [] if term.family else simulator.extremes(rng)
+    return to_values(events + [corner.event for corner in corners])
+
+
 def _as_dataset(name: str, term: Term, stock: Stock) -> xr.Dataset:
-    events = stock.events
-    values = np.array(events) if term.family is None else term.family.to_values(events)
+    values = _probes(term, stock)
     arrays = {"points": stock.points, "chain_of": stock.chain_of, "centre": stock.centre}
     arrays |= {"values": values, "fingerprint": _fingerprint(term, values, stock.anchors)}
     arrays |= {f"anchors_{index}": anchors for index, anchors in enumerate(stock.anchors)}
@@ -81,7 +101,7 @@ def _as_stock(name: str, term: Term, saved: xr.DataTree) -> Stock:
         cores = zip(anchors, term.energy.params, strict=True)
         if all(param.type.is_super(param.type.clone(shape=a.shape[1:])) for a, param in cores):
             found, expected = _fingerprint(term, arrays["values"], anchors), arrays["fingerprint"]
-            if found.shape == expected.shape and np.allclose(found, expected, 1e-9, 1e-12):
+            if found.shape == expected.shape and np.allclose(found, expected, 1e-9, 1e-12, True):
                 effort, kind = float(saved.attrs["effort"]), saved.attrs["kind"]
                 columns = (arrays[key] for key in ("points", "chain_of", "centre"))
                 return Stock(anchors, *columns, effort, kind, term.events(arrays["values"]))  # type: ignore[call-arg, arg-type]
@@ -95,6 +115,7 @@ def save_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
     """Write the model's MCMC pools to a netCDF file, as its last run left them.
 
     That run may be `sample`, `prepare` or `fit`, also one that was interrupted or that failed.
+    An earlier file stays whole until the new one is.
     """
     terms = _terms(pm.modelcontext(model))
     stocks = {name: latest[term] for name, term in terms.items() if term in latest}
@@ -105,7 +126,10 @@ def save_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
     groups: dict[str, Any] = {"/": xr.Dataset(attrs={"format_version": FORMAT_VERSION})}
     for index, (name, stock) in enumerate(stocks.items()):
         groups[f"pool_{index}"] = _as_dataset(name, terms[name], stock)
-    xr.DataTree.from_dict(groups).to_netcdf(path, engine="h5netcdf")
+    target = Path(path).expanduser().resolve()
+    with TemporaryDirectory(dir=target.parent) as folder:
+        xr.DataTree.from_dict(groups).to_netcdf(draft := Path(folder, "pools"), engine="h5netcdf")
+        draft.replace(target)
 
 
 def load_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
@@ -120,7 +144,14 @@ def load_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
         If a pool was made for another energy, or the file is of another format.
     """
     terms = _terms(pm.modelcontext(model))
-    tree = xr.load_datatree(path, engine="h5netcdf")
+    try:
+        tree = xr.load_datatree(path, engine="h5netcdf")
+    except OSError as error:
+        if error.errno:  # The system's own, such as a missing file, which it names.
+            raise
+        raise ISCLError(
+            f"{path} is damaged, or is no netCDF file ({error}). Pass a file from iscl.save_pools."
+        ) from error
     if (version := tree.attrs.get("format_version")) != FORMAT_VERSION:
         raise ISCLError(
             f"{path} is not a file of pools that this release can read: its format version is "

@@ -27,9 +27,9 @@ def network(graph=KARATE, decay=0.2, name="y", attribute=None):
     return model
 
 
-def coins(data, power=1):
+def coins(data, power=1, bonus=lambda x: 0):
     def log_phi(x, a, b):
-        return a * x.sum() ** power + b * (x * pt.arange(30) / 30).sum()
+        return a * x.sum() ** power + b * (x * pt.arange(30) / 30).sum() + bonus(x)
 
     with pm.Model(model=None) as model:
         params = pm.Normal("a", 0, 10), pm.Normal("b", 0, 10)
@@ -95,6 +95,34 @@ def test_any_energy_with_other_data_gives_the_exact_estimate(rng, tmp_path):
         assert estimate.params[name] == pytest.approx(value, abs=0.12 * estimate.stderr[name])
     with coins(second, power=2), pytest.raises(iscl.ISCLError, match="another energy"):
         load_pools(tmp_path / "pools.nc")
+    # It differs at about one event in a hundred, and at none of the corners.
+    rare = coins(second, bonus=lambda x: 3.0 * x[23:29].prod() * (1 - x[0]) * (1 - x[1]))
+    with pytest.raises(iscl.ISCLError, match="another energy"):
+        load_pools(tmp_path / "pools.nc", model=rare)
+
+
+def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def interrupt(tree, path, **_):
+        Path(path).write_text("half")
+        raise KeyboardInterrupt
+
+    (path := tmp_path / "pools.nc").write_text("old")
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupt)
+    with network(), pytest.raises(KeyboardInterrupt):
+        load_pools(VERSION_1)
+        save_pools(path)
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"a,b\n1,2\n", VERSION_1.read_bytes()[:5000]], ids=["empty", "csv", "cut"]
+)
+def test_a_damaged_file_is_named(content, tmp_path):
+    (tmp_path / "mine.nc").write_bytes(content)
+    with pytest.raises(iscl.ISCLError, match=r"mine\.nc is damaged"):
+        load_pools(tmp_path / "mine.nc", model=network())
+    with pytest.raises(FileNotFoundError, match=r"absent\.nc"):
+        load_pools(tmp_path / "absent.nc", model=network())
 
 
 def test_an_interrupt_keeps_the_finished_chains(sweeps, monkeypatch):
