@@ -24,6 +24,8 @@ _MAX_STEPS, _GROWTH = 40, 16
 # How far one step may change log phi, in sds over the draws.
 _TRUST = 2.0
 _KEPT = 0.55
+# How far from the maximum one step may end, in standard errors.
+_CLOSE = 0.5
 
 
 class _Solver:
@@ -104,8 +106,23 @@ class _Solver:
             "infinity."
         )
 
+    def left_to_go(self, reading: Reading, root: np.ndarray, noise: np.ndarray) -> float:
+        """The squared step of a last reading, in standard errors, beyond what noise explains.
+
+        ``noise`` is the estimate's, in the coordinates ``root``. It replaces the reading's.
+        """
+        change = np.linalg.lstsq(self.root, root)[0]
+        own = change @ noise @ change.T
+        explained, self.noise = 25 * np.trace(self.noise + own), own
+        return float(reading.step @ reading.step - explained)
+
     def take_one_step(self, size: int) -> None:
-        if (reading := self.read(size, True)) and not self.move(reading)[0]:
+        if not (reading := self.read(size, True)):
+            return
+        is_whole, root, noise = self.move(reading)[0], self.root, self.noise
+        # Only a reading where the step ends can tell whether one was enough.
+        last = self.read(size, True) if is_whole else None
+        if not last or self.left_to_go(last, root, noise) > _CLOSE**2:
             self.failure = "The start is too far from the maximum for one step. Use moments."
 
     def average(self, method: StochasticApproximation, size: int) -> None:
@@ -124,11 +141,8 @@ class _Solver:
         rough = method.sizes(chains.observations, len(shift))[0]
         if reading := self.read(min(size, _GROWTH * rough), True) or self.read(size, True):
             self.failure = ""
-            change = np.linalg.lstsq(self.root, root)[0]
-            own = change @ noise @ change.T
-            if reading.step @ reading.step > 1 + 25 * np.trace(self.noise + own):
+            if self.left_to_go(reading, root, noise) > 1:
                 self.failure = "The iterates did not settle. Raise draws or k, or use moments."
-            self.noise = own
 
 
 def fit_by_simulation(

@@ -1,12 +1,13 @@
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy.special import expit
 
 import pymc_iscl as iscl
 from pymc_iscl.estimators import ContrastiveDivergence, Moments, OneStep
 from pymc_iscl.inference.start import start_without_z
-from pymc_iscl.supports import Real
+from pymc_iscl.supports import Interval, Real
 from tests.estimators import gaussian
 from tests.estimators.models import GAUSSIAN, QUARTIC, tilted_quartic
 from tests.helpers import QUIET, model_of
@@ -108,3 +109,18 @@ def test_the_cheapest_start_needs_no_z(rng):
         lambda: [pm.Normal("a")], lambda x, a: a * x, iscl.supports.Counts(0, 5), [1, 2]
     )
     assert start_without_z(counts, False, rng) is None
+
+
+def test_one_step_that_ends_far_from_the_maximum_is_flagged(rng):
+    # The data are not gamma, so score matching aims at other values than the likelihood.
+    model = model_of(
+        lambda: (pm.HalfNormal("a"), pm.HalfNormal("b")),
+        lambda x, a, b: (a - 1) * pt.log(x) - b * x,
+        Interval(0, None),
+        rng.lognormal(0, 0.8, 3000),
+    )
+    methods = ["GA", OneStep(start="score-matching")]
+    table = iscl.compare_estimates(methods, model=model, **QUIET).query("parameter == 'a'")
+    exact, one_step = table.itertuples()
+    assert abs(one_step.estimate - exact.estimate) > 2 * exact.stderr
+    assert not one_step.converged and "too far" in one_step.message
