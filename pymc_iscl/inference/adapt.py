@@ -1,15 +1,17 @@
 """Fit the pools to a posterior before it is sampled, from its Laplace approximation."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
 from pymc_iscl.errors import NotIntegrableError
 from pymc_iscl.inference.accuracy import Sample, TermError
-from pymc_iscl.inference.cover import cover
+from pymc_iscl.inference.cover import cover, normal_sample, spread_chains
 from pymc_iscl.inference.mode import find_mode, replan
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.inference.other_modes import Mode, find_modes
 from pymc_iscl.inference.refine import precision_error, refine, worst
 
 DEFAULT_TOLERANCE = 0.05
@@ -21,12 +23,16 @@ _INFLATION = np.sqrt((1 + 2**2) / 2)
 
 @dataclass(frozen=True, eq=False)
 class Adaptation:
-    """The mode and the points around it. If ``is_gaussian``, they stand for the posterior."""
+    """The mode and the points around it. If ``is_gaussian``, they stand for the posterior.
+
+    ``modes`` are all those that matter, unless the first that was found is the only one.
+    """
 
     optimum: Optimum
     points: np.ndarray
     is_gaussian: bool
     errors: list[TermError]
+    modes: list[Mode]
 
 
 def _laplace_points(
@@ -63,23 +69,63 @@ def _fit_to_integrable(
     return points
 
 
+def _interleaved(groups: list[np.ndarray]) -> np.ndarray:
+    """Points of several modes, so that the first few stand for them all."""
+    return np.array([p for each in zip_longest(*groups) for p in each if p is not None])
+
+
+def _other_modes(objective: Objective, optimum: Optimum, rng: np.random.Generator) -> list[Mode]:
+    modes = find_modes(objective, optimum, rng)
+    return [] if [mode.optimum for mode in modes] == [optimum] else modes
+
+
+def _on_chains(
+    objective: Objective, start: np.ndarray | None, rng: np.random.Generator
+) -> tuple[Optimum, Sample, list[Mode]]:
+    optimum, sample = cover(objective, rng, start)
+    # Given one value of a hidden field, modes say nothing of the posterior's.
+    modes = _other_modes(objective, optimum, rng) if objective.variables.continuous.all() else []
+    if modes and all(mode.optimum is not optimum for mode in modes):
+        optimum, sample = cover(objective, rng, modes[0].optimum.point)
+        modes = find_modes(objective, optimum, rng)
+    if others := [mode.optimum for mode in modes if mode.optimum is not optimum]:
+        groups = [normal_sample(each, 1.0, rng).points for each in [optimum, *others]]
+        sample = Sample.of_points(_interleaved(groups))
+        spread_chains(objective, sample, rng)
+    return optimum, sample, modes
+
+
+def _on_lattices(
+    objective: Objective, start: np.ndarray | None, rng: np.random.Generator
+) -> tuple[Optimum, np.ndarray, bool, list[Mode]]:
+    optimum = find_mode(objective, rng, start)
+    points, is_gaussian = _laplace_points(objective, optimum, rng)
+    if not (modes := _other_modes(objective, optimum, rng)):
+        return optimum, points, is_gaussian, modes
+    groups = []
+    for mode in modes:
+        replan(objective, mode.optimum.point[None], rng)
+        points, is_gaussian = _laplace_points(objective, mode.optimum, rng)
+        groups.append(points)
+    return modes[0].optimum, _interleaved(groups), is_gaussian and len(modes) == 1, modes
+
+
 def adapt(
     objective: Objective,
     tolerance: float | None,
     rng: np.random.Generator,
     start: np.ndarray | None = None,
 ) -> Adaptation:
-    """Find the mode, and fit and grow the pools around it.
+    """Find the modes, and fit and grow the pools around them.
 
     Raises at once if an automatic pool cannot come near the tolerance.
     """
     if objective.simulated:
-        optimum, sample = cover(objective, rng, start)
+        optimum, sample, modes = _on_chains(objective, start, rng)
         points, is_gaussian = _fit_to_integrable(objective, sample.points, rng), False
         sample = sample if len(points) == len(sample.points) else Sample.of_points(points)
     else:
-        optimum = find_mode(objective, rng, start)
-        points, is_gaussian = _laplace_points(objective, optimum, rng)
+        optimum, points, is_gaussian, modes = _on_lattices(objective, start, rng)
         points = _fit_to_integrable(objective, points, rng)
         sample = Sample.of_points(points)
     errors = refine(objective, sample, tolerance or DEFAULT_TOLERANCE, rng, bool(tolerance))
@@ -94,4 +140,4 @@ def adapt(
     if optimum.converged and np.linalg.norm(optimum.root.T @ objective(optimum.point)[1]) > 0.01:
         free = np.abs(optimum.root).sum(1) > 0
         optimum = maximise(objective, optimum.point, free, optimum.root)
-    return Adaptation(optimum, points, is_gaussian, errors)
+    return Adaptation(optimum, points, is_gaussian, errors, modes)

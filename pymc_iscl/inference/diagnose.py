@@ -198,6 +198,8 @@ def diagnose(
         free = [rv.name for rv in model_of(idata, model).free_RVs]
     r_hat, ess, of_chains = _mixing(posterior, [name for name in free if name in posterior])
     problems += of_chains
+    if "iscl" in idata.children and "modes" in idata["iscl"].attrs:
+        problems.append(idata["iscl"].attrs["modes"])
     stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
     if divergences := int(stats["diverging"].sum()) if "diverging" in stats else 0:
         problems.append(

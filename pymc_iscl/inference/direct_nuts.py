@@ -30,6 +30,20 @@ ARGUMENTS = frozenset(
 )
 
 
+def finished(idata: xr.DataTree, name: str) -> xr.DataTree:
+    """The most draws that some chains have in common: an interrupt leaves them padded with NaN."""
+    draws = idata["posterior"][name].values if name in idata["posterior"] else np.empty((1, 0))
+    lengths = (~np.isnan(draws)).any(tuple(range(2, draws.ndim))).sum(1)
+    if not lengths.any():
+        raise KeyboardInterrupt
+    if (lengths == draws.shape[1]).all():
+        return idata
+    length = max(lengths, key=lambda n: n * (lengths >= n).sum())
+    for group in ("posterior", "sample_stats"):
+        idata[group] = idata[group].isel(draw=slice(length))
+    return idata.isel(chain=np.flatnonzero(lengths >= length), missing_dims="ignore")
+
+
 def sample_directly(
     model: pm.Model,
     start: dict[str, np.ndarray],
@@ -89,11 +103,17 @@ def sample_directly(
             progress_callback=progress.update,
             **{("maxdepth" if key == "max_treedepth" else key): v for key, v in nuts.items()},
         )
-    elapsed, points = time.time() - began, idata["posterior"]["point"].values
-    # An interrupt leaves chains of unequal lengths, padded with NaN.
-    kept = np.flatnonzero(np.isfinite(points).all((0, 2)))[::thin]
+    elapsed, idata = time.time() - began, finished(idata, "point")
+    points = idata["posterior"]["point"].values
+    kept = np.arange(points.shape[1])[::thin]
     idata = idata.isel(draw=kept, missing_dims="ignore")
-    idata["sample_stats"] = idata["sample_stats"].to_dataset().assign_coords(draw=kept // thin)
+    idata["sample_stats"] = (
+        idata["sample_stats"]
+        .to_dataset()
+        .assign_coords(chain=range(len(points)), draw=kept // thin)
+    )
     idata["posterior"] = posterior_at(variables, points[:, kept], var_names)
     patch_nutpie_idata(idata, model, sampling_time=elapsed)
+    if points.shape[:2] != (chains, draws * thin):
+        idata["posterior"].attrs["interrupted"] = 1
     return idata

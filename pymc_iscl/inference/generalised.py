@@ -115,6 +115,14 @@ def sample_generalised(
     kwargs: dict[str, Any],
 ) -> tuple[xr.DataTree, dict[str, np.ndarray], str]:
     """The draws, where they started, and whose estimate that was."""
+    if (kwargs.get("idata_kwargs") or {}).get("log_likelihood"):
+        raise UnsupportedError(
+            f'The cost {method.name} is no log-likelihood. For one, use method="GA".'
+        )
+    if kwargs.get("step") is not None:
+        raise UnsupportedError(
+            f'step= samples the likelihood, not {method.name}. Leave it out, or use method="GA".'
+        )
     progressbar = kwargs["progressbar"] and not kwargs.get("quiet")
     with activity(f"Calibrating {method.name}", progressbar):
         estimate = _calibrated_fit(method, model, rng)

@@ -11,7 +11,8 @@ from pytensor.compile.mode import get_mode
 from pytensor.link.jax import JAXLinker
 from pytensor.link.numba import NumbaLinker
 
-from pymc_iscl.inference.direct_nuts import ARGUMENTS, sample_directly
+from pymc_iscl.inference.arguments import rebuilt
+from pymc_iscl.inference.direct_nuts import ARGUMENTS, finished, sample_directly
 
 # Natural parameters are strongly correlated, and a metric that learns this gives several times the
 # effective draws for fewer gradients. With more variables, learning it costs more than it saves.
@@ -70,7 +71,7 @@ def run_nuts(
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
         idata = sample_directly(model, start, rng, **options)
-        if (thin := thinning(idata)) == 1:
+        if idata["posterior"].attrs.get("interrupted") or (thin := thinning(idata)) == 1:
             return idata
         options["nuts"] = {"step_size_jitter": _WIDE_JITTER} | nuts
         return sample_directly(model, start, rng, thin=thin, **options)
@@ -82,12 +83,15 @@ def run_nuts(
         nuts.setdefault("jitter", False)
     elif kwargs.get("init", "auto") == "auto":
         options["init"] = "adapt_diag"
+    if kwargs.get("step") is not None:
+        options["step"] = rebuilt(kwargs["step"])
     if not nuts:
         del options["nuts"]
-    return pm.sample(
+    idata = pm.sample(
         model=model,
         nuts_sampler=sampler,
         compute_convergence_checks=False,
         random_seed=int(rng.integers(2**30)),
         **options,
     )
+    return finished(idata, next(iter(start))) if sampler == "nutpie" else idata

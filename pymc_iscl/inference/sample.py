@@ -1,5 +1,6 @@
 """Sample the posterior that the exact normalisers would give."""
 
+import logging
 from concurrent.futures import Executor
 from typing import Any
 
@@ -10,14 +11,22 @@ from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_iscl.estimators.registry import with_options
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE, adapt
+from pymc_iscl.inference.arguments import Start, by_chain, checked, overridden
+from pymc_iscl.inference.check import flat_draws
 from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.extra_draws import with_more_chains
 from pymc_iscl.inference.fit import fit, is_adaptive
 from pymc_iscl.inference.generalised import sample_generalised
+from pymc_iscl.inference.mode import describe
 from pymc_iscl.inference.objective import Objective
+from pymc_iscl.inference.other_modes import Mode, shares
 from pymc_iscl.inference.run import run_until_accurate
 from pymc_iscl.inference.session import activity, check_tolerance, generator, restored_on_failure
 from pymc_iscl.simulation.running import workers
+
+_log = logging.getLogger("pymc.iscl")
+
+_MOST_CHAINS = 8
 
 
 def _check_start(start: Estimate, model: pm.Model) -> None:
@@ -33,23 +42,71 @@ def _check_start(start: Estimate, model: pm.Model) -> None:
             )
 
 
+def _in_each_mode(
+    objective: Objective, modes: list[Mode], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments with the chains dealt out to the modes, so that r_hat can see them all."""
+    if len(modes) < 2 or kwargs.get("initvals") or kwargs.get("nuts_sampler") not in (None, "pymc"):
+        return kwargs
+    chains = kwargs.get("chains") or max(min(len(modes), _MOST_CHAINS), kwargs.get("cores") or 1)
+    starts = [objective.variables.natural(mode.optimum.point) for mode in modes]
+    return kwargs | {"chains": chains, "initvals": [starts[i % len(starts)] for i in range(chains)]}
+
+
+def _unvisited(objective: Objective, modes: list[Mode], posterior: xr.Dataset) -> str:
+    """What is wrong, if the draws are not shared out among the modes as their mass is."""
+    points = flat_draws(
+        objective.variables, posterior.thin(draw=-(-posterior.sizes["draw"] // 200))
+    )
+    nearest = [np.argmin([mode.distance(p) for mode in modes]) for p in np.vstack(points)]
+    found, expected = np.bincount(nearest, minlength=len(modes)) / len(nearest), shares(modes)
+    if np.all((found > expected / 2) & (found < expected * 2)):
+        return ""
+    lines = (
+        f" One holds about {share:.0%} of it, and {part:.0%} of the draws."
+        + describe(objective, mode.optimum.point)
+        for mode, share, part in zip(modes[:3], expected, found, strict=False)
+    )
+    return (
+        f"The posterior has {len(modes)} modes, between which the chains do not move freely."
+        f"{''.join(lines)} Use priors, or an ordered transform, that leave one."
+    )
+
+
 def _sample_exactly(
     model: pm.Model,
     start: Estimate | None,
     tolerance: float | None,
     rng: np.random.Generator,
     kwargs: dict[str, Any],
-) -> tuple[xr.DataTree, dict[str, np.ndarray]]:
-    """The draws, and where they started."""
+) -> tuple[xr.DataTree, Start, str, Any]:
+    """The draws, the start, whose estimate that was, and the ``initvals`` that overrode it."""
     with restored_on_failure(model):
         with activity("Fitting pools", kwargs["progressbar"] and not kwargs.get("quiet")):
             objective = Objective(model, "posterior", rng)
             variables = objective.variables
             given = variables.natural(variables.initial) | start.params if start else None
             adaptation = adapt(objective, tolerance, rng, variables.flat(given) if given else None)
-        kwargs = with_more_chains(objective, kwargs)
-        point = given or variables.natural(adaptation.optimum.point)
-        return run_until_accurate(objective, adaptation, point, tolerance, rng, kwargs), point
+        modes = adaptation.modes
+        kwargs = _in_each_mode(objective, modes, with_more_chains(objective, kwargs))
+        point, label = variables.natural(adaptation.optimum.point), "MAP"
+        if start and given and not modes:
+            point, label = given, start.method
+        idata = run_until_accurate(objective, adaptation, point, tolerance, rng, kwargs)
+    if len(modes) > 1 and (
+        problem := _unvisited(objective, modes, idata["posterior"].to_dataset())
+    ):
+        idata["iscl"].attrs["modes"] = problem
+        if not kwargs.get("quiet"):
+            _log.warning(problem)
+    return idata, point, label, kwargs.get("initvals")
+
+
+def _as_group(model: pm.Model, posterior: xr.Dataset, point: Start, initvals: Any) -> xr.Dataset:
+    """Where the chains started; by chain, if they were given starts of their own."""
+    like = posterior[list(point)].isel(chain=0, draw=0, drop=True)
+    starts = [like.copy(data=overridden(model, point, each)) for each in by_chain(initvals)]
+    return xr.concat(starts, "chain", data_vars="all") if len(starts) > 1 else starts[0]
 
 
 def sample(
@@ -79,7 +136,8 @@ def sample(
         are never refined, and the chains start at its minimum unless ``start`` names another.
     start : str or Estimate
         Where the chains start: the name of a method of `fit`, or its result. ``"MAP"`` is the
-        posterior mode on the sampler's unconstrained scale, which is never on a bound.
+        posterior mode on the sampler's unconstrained scale, which is never on a bound. If
+        dispersed starts lead to other modes that matter, the chains start in those.
     tolerance : float or None
         The error that Zhat may add to a posterior mean or sd, in posterior sds. With None,
         the error is reported and never raises.
@@ -109,9 +167,7 @@ def sample(
     chosen = with_options(method, reference=reference, auxiliary=auxiliary, noise_ratio=noise_ratio)
     if chosen.name == "MAP":
         raise ValueError('MAP is an estimate, not a cost. Use method="GA", with start="MAP".')
-    if not kwargs.pop("return_inferencedata", True):
-        raise ValueError("iscl.sample always returns a DataTree: leave out return_inferencedata.")
-    kwargs |= {"draws": draws, "progressbar": progressbar}
+    kwargs = checked(model, kwargs | {"draws": draws, "progressbar": progressbar})
     progressbar = progressbar and not kwargs.get("quiet")
     with workers(executor, kwargs.get("cores")):
         if isinstance(start, Estimate):
@@ -121,15 +177,14 @@ def sample(
         else:
             start = fit(start, model=model, random_seed=rng, progressbar=progressbar)
         if is_adaptive(chosen):
-            idata, point = _sample_exactly(model, start, tolerance, rng, kwargs)
-            label = start.method if start else "MAP"
+            idata, point, label, initvals = _sample_exactly(model, start, tolerance, rng, kwargs)
         else:
             idata, point, label = sample_generalised(chosen, model, start, rng, kwargs)
+            initvals = kwargs.get("initvals")
 
     posterior = idata["posterior"].to_dataset()
-    first = posterior[list(point)].isel(chain=0, draw=0, drop=True)
-    first = first.copy(data=point)
-    first.attrs = {"method": label}
+    first = _as_group(model, posterior, point, initvals)
+    first.attrs = {"method": "initvals" if kwargs.get("initvals") else label}
     idata["iscl/start"] = first
     if kwargs.get("compute_convergence_checks", True) and not kwargs.get("quiet"):
         # Some entries of a hidden field never change, which makes their r_hat 0 / 0.

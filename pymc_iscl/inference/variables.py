@@ -1,6 +1,6 @@
 """A model's free variables as one flat vector on the unconstrained scale."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,17 +15,32 @@ from pytensor.graph.traversal import explicit_graph_inputs
 from pymc_iscl.graphs import ArrayFunction, has_dims, like, unambiguous, without_dims
 
 
-def _initial_values(model: pm.Model, seed: int) -> list[np.ndarray]:
+def _initial_values(
+    model: pm.Model, strategies: dict[Any, Any]
+) -> Callable[[np.random.Generator], list[np.ndarray]]:
     """``model.initial_point``, without its compilation."""
     graphs = make_initial_point_expression(
         free_rvs=model.free_RVs,
         rvs_to_transforms=model.rvs_to_transforms,
-        initval_strategies=model.rvs_to_initial_values,
+        initval_strategies=model.rvs_to_initial_values | strategies,
         return_transformed=True,
     )
     graphs = replace_rng_nodes(graphs)
-    reseed_rngs(find_rng_nodes(graphs), seed)
-    return ArrayFunction([], graphs)()
+    function, streams = ArrayFunction([], graphs, simplify=not strategies), find_rng_nodes(graphs)
+
+    def values(rng: np.random.Generator) -> list[np.ndarray]:
+        reseed_rngs(streams, int(rng.integers(2**30)))
+        return function()
+
+    return values
+
+
+def _is_easy_to_draw(rv: Variable) -> bool:
+    """Whether a variable has one of PyMC's or PyTensor's own proper continuous distributions."""
+    module = type(rv.owner.op).__module__
+    is_common = module.endswith(("random.basic", ".continuous", ".multivariate", ".truncated"))
+    is_improper = rv.owner.op.name in ("flat", "half_flat", "icar", "car")
+    return is_common and not is_improper and rv.dtype.startswith("float")
 
 
 class Variables:
@@ -34,13 +49,24 @@ class Variables:
     def __init__(self, model: pm.Model, rng: np.random.Generator) -> None:
         self.model, self.rvs = model, list(model.free_RVs)
         self.inputs = [model.rvs_to_values[rv] for rv in self.rvs]
-        values = _initial_values(model, int(rng.integers(2**30)))
+        values = _initial_values(model, {})(rng)
         self._shapes = [value.shape for value in values]
         sizes = [value.size for value in values]
         self._slices = [slice(end - n, end) for end, n in zip(np.cumsum(sizes), sizes, strict=True)]
         self.initial = self.join(values)
         self.owner = np.repeat(np.arange(len(sizes)), sizes)
         self.continuous = np.array([v.dtype.startswith("float") for v in self.inputs])[self.owner]
+
+    @cached_property
+    def _prior_values(self) -> Callable[[np.random.Generator], list[np.ndarray]]:
+        drawn = filter(_is_easy_to_draw, self.rvs)
+        return _initial_values(self.model, dict.fromkeys(drawn, "prior"))
+
+    def prior_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws (count, P) of the prior; an entry that has none lies around its initial value."""
+        points = np.array([self.join(self._prior_values(rng)) for _ in range(count)])
+        is_drawn = np.array([_is_easy_to_draw(rv) for rv in self.rvs])[self.owner]
+        return points + rng.standard_cauchy(points.shape) * (self.continuous & ~is_drawn)
 
     def used_by(self, graphs: list[Variable]) -> np.ndarray:
         """Which entries of a point belong to variables on which some graphs depend."""
