@@ -8,6 +8,7 @@ import numpy as np
 from pymc_iscl.errors import NotIntegrableError
 from pymc_iscl.inference.accuracy import Sample, TermError
 from pymc_iscl.inference.cover import cover, normal_sample, spread_chains
+from pymc_iscl.inference.leaps import Archives, find_archives
 from pymc_iscl.inference.mode import find_mode, replan
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
@@ -26,6 +27,7 @@ class Adaptation:
     """The mode and the points around it. If ``is_gaussian``, they stand for the posterior.
 
     ``modes`` are all those that matter, unless the first that was found is the only one.
+    ``archives`` are for the variables that need `Leaps`.
     """
 
     optimum: Optimum
@@ -33,6 +35,7 @@ class Adaptation:
     is_gaussian: bool
     errors: list[TermError]
     modes: list[Mode]
+    archives: Archives
 
 
 def _laplace_points(
@@ -74,17 +77,24 @@ def _interleaved(groups: list[np.ndarray]) -> np.ndarray:
     return np.array([p for each in zip_longest(*groups) for p in each if p is not None])
 
 
-def _other_modes(objective: Objective, optimum: Optimum, rng: np.random.Generator) -> list[Mode]:
+def _other_modes(
+    objective: Objective, optimum: Optimum, rng: np.random.Generator
+) -> tuple[list[Mode], Archives]:
+    variables = objective.variables
+    archives = find_archives(variables, optimum.point, rng)
+    # The modes given one value of many hidden ones say nothing of the posterior's.
+    is_hidden = objective.simulated and not variables.continuous.all()
+    if is_hidden or any(len(archive) > 1 for archive in archives.values()):
+        return [], archives
     modes = find_modes(objective, optimum, rng)
-    return [] if [mode.optimum for mode in modes] == [optimum] else modes
+    return [] if [mode.optimum for mode in modes] == [optimum] else modes, archives
 
 
 def _on_chains(
     objective: Objective, start: np.ndarray | None, rng: np.random.Generator
-) -> tuple[Optimum, Sample, list[Mode]]:
+) -> tuple[Optimum, Sample, list[Mode], Archives]:
     optimum, sample = cover(objective, rng, start)
-    # Given one value of a hidden field, modes say nothing of the posterior's.
-    modes = _other_modes(objective, optimum, rng) if objective.variables.continuous.all() else []
+    modes, archives = _other_modes(objective, optimum, rng)
     if modes and all(mode.optimum is not optimum for mode in modes):
         optimum, sample = cover(objective, rng, modes[0].optimum.point)
         modes = find_modes(objective, optimum, rng)
@@ -92,22 +102,23 @@ def _on_chains(
         groups = [normal_sample(each, 1.0, rng).points for each in [optimum, *others]]
         sample = Sample.of_points(_interleaved(groups))
         spread_chains(objective, sample, rng)
-    return optimum, sample, modes
+    return optimum, sample, modes, archives
 
 
 def _on_lattices(
     objective: Objective, start: np.ndarray | None, rng: np.random.Generator
-) -> tuple[Optimum, np.ndarray, bool, list[Mode]]:
+) -> tuple[Optimum, np.ndarray, bool, list[Mode], Archives]:
     optimum = find_mode(objective, rng, start)
     points, is_gaussian = _laplace_points(objective, optimum, rng)
-    if not (modes := _other_modes(objective, optimum, rng)):
-        return optimum, points, is_gaussian, modes
+    modes, archives = _other_modes(objective, optimum, rng)
+    if not modes:
+        return optimum, points, is_gaussian and not archives, modes, archives
     groups = []
     for mode in modes:
         replan(objective, mode.optimum.point[None], rng)
         points, is_gaussian = _laplace_points(objective, mode.optimum, rng)
         groups.append(points)
-    return modes[0].optimum, _interleaved(groups), is_gaussian and len(modes) == 1, modes
+    return modes[0].optimum, _interleaved(groups), is_gaussian and len(modes) == 1, modes, archives
 
 
 def adapt(
@@ -121,11 +132,11 @@ def adapt(
     Raises at once if an automatic pool cannot come near the tolerance.
     """
     if objective.simulated:
-        optimum, sample, modes = _on_chains(objective, start, rng)
+        optimum, sample, modes, archives = _on_chains(objective, start, rng)
         points, is_gaussian = _fit_to_integrable(objective, sample.points, rng), False
         sample = sample if len(points) == len(sample.points) else Sample.of_points(points)
     else:
-        optimum, points, is_gaussian, modes = _on_lattices(objective, start, rng)
+        optimum, points, is_gaussian, modes, archives = _on_lattices(objective, start, rng)
         points = _fit_to_integrable(objective, points, rng)
         sample = Sample.of_points(points)
     errors = refine(objective, sample, tolerance or DEFAULT_TOLERANCE, rng, bool(tolerance))
@@ -140,4 +151,4 @@ def adapt(
     if optimum.converged and np.linalg.norm(optimum.root.T @ objective(optimum.point)[1]) > 0.01:
         free = np.abs(optimum.root).sum(1) > 0
         optimum = maximise(objective, optimum.point, free, optimum.root)
-    return Adaptation(optimum, points, is_gaussian, errors, modes)
+    return Adaptation(optimum, points, is_gaussian, errors, modes, archives)

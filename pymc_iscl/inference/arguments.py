@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,8 @@ def overridden(model: pm.Model, start: Start, initvals: dict) -> Start:
 
 def rebuilt(step: Any) -> Any:
     """PyMC's step methods, made anew: each keeps the pools and the data that it was made with."""
+    if isinstance(step, partial):
+        return step()
     if isinstance(step, CompoundStep | list | tuple):
         steps = [rebuilt(each) for each in getattr(step, "methods", step)]
         return CompoundStep(steps) if isinstance(step, CompoundStep) else steps

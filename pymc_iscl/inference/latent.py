@@ -16,8 +16,8 @@ from pymc_iscl.distributions.fields.family import FieldFamily
 from pymc_iscl.distributions.unnormalized import UnnormalizedRV
 from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.inference.conditional import Conditional, Point, whole_of
-from pymc_iscl.inference.discrete_latent import DiscreteLatent
-from pymc_iscl.inference.discrete_moves import proposal_for
+from pymc_iscl.inference.metropolis import MetropolisLatent
+from pymc_iscl.inference.proposals import proposal_for
 
 _MAX_PROPOSALS = 200
 _TARGET_CHANCE = 0.4
@@ -32,7 +32,7 @@ def conditional_type(rv: Variable) -> type[Conditional] | None:
         return None
     if hasattr(op.term.family, "redraw"):
         return Latent
-    return DiscreteLatent if proposal_for(op.term.value_support) else None
+    return MetropolisLatent if proposal_for(op.term.value_support) else None
 
 
 def conditionals(model: pm.Model, rvs: Sequence[Variable]) -> list[Conditional]:
@@ -178,7 +178,7 @@ class LatentGibbs(BlockedStep):
         for latent in self.latents:
             point, chance = latent.redraw(point, self.rng, self.tune)
             chances.append(chance)
-        return point, [{"latent_acceptance": min(chances)}]
+        return point, [dict.fromkeys(self.stats_dtypes_shapes, min(chances))]
 
     @staticmethod
     def competence(var: Variable, has_grad: bool) -> Competence:

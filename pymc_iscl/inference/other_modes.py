@@ -154,6 +154,19 @@ def _cover_data(objective: Objective, mode: Mode, rng: np.random.Generator) -> N
                 n.load(n.plan, n.level + 1, targets, rng)
 
 
+def _is_a_turn(objective: Objective, mode: Mode, of: Mode) -> bool:
+    """Whether a mode is another with some angles turned, which the likelihood cannot tell."""
+    variables, point = objective.variables, mode.optimum.point
+    here, there = variables.natural(point), variables.natural(of.optimum.point)
+    back = variables.flat(
+        {n: x - np.pi * np.round((x - there[n]) / np.pi) for n, x in here.items()}
+    )
+    if not of.holds(back):
+        return False
+    pairs = list(zip(objective.pointwise(point), objective.pointwise(back), strict=True))
+    return bool(pairs) and all(np.allclose(*pair, 1e-8) for pair in pairs)
+
+
 def _search(
     objective: Objective,
     optimum: Optimum,
@@ -163,8 +176,8 @@ def _search(
 ) -> list[Mode]:
     modes = [first := Mode(optimum, objective(optimum.point)[0], objective.variables)]
     for effort in [_GLANCE, *[_SEARCH] * _MAX_SEARCHES] if first.free.any() else ():
-        load(modes[0])
-        candidates, n_known = _candidates(objective, modes, effort, rng), len(modes)
+        load(best := modes[0])
+        candidates = _candidates(objective, modes, effort, rng)
         for fall, point in candidates[:_MOST_SETTLED]:
             # Where phi cannot be integrated, or a hierarchy collapses, there is no mode.
             with suppress(ISCLError):
@@ -176,7 +189,12 @@ def _search(
                 if is_like and not any(known.holds(found.point) for known in modes):
                     modes.append(mode)
         modes.sort(key=lambda mode: -mode.log_mass)
-        if not candidates or (effort == _SEARCH and len(modes) == n_known):
+        modes = [
+            mode
+            for i, mode in enumerate(modes)
+            if not any(_is_a_turn(objective, mode, heavier) for heavier in modes[:i])
+        ]
+        if not candidates or (effort == _SEARCH and modes[0] is best):
             break
     if len(modes) == 1:
         return modes

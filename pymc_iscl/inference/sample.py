@@ -17,6 +17,7 @@ from pymc_iscl.inference.estimate import Estimate
 from pymc_iscl.inference.extra_draws import with_more_chains
 from pymc_iscl.inference.fit import fit, is_adaptive
 from pymc_iscl.inference.generalised import sample_generalised
+from pymc_iscl.inference.leaps import with_leaps
 from pymc_iscl.inference.mode import describe
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.other_modes import Mode, shares
@@ -89,6 +90,7 @@ def _sample_exactly(
             adaptation = adapt(objective, tolerance, rng, variables.flat(given) if given else None)
         modes = adaptation.modes
         kwargs = _in_each_mode(objective, modes, with_more_chains(objective, kwargs))
+        kwargs = with_leaps(model, adaptation.archives, kwargs)
         point, label = variables.natural(adaptation.optimum.point), "MAP"
         if start and given and not modes:
             point, label = given, start.method

@@ -2,14 +2,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pymc.exceptions import ImputationWarning
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 import pymc_iscl as iscl
 from pymc_iscl.inference import other_modes
 from pymc_iscl.inference.adapt import adapt
 from pymc_iscl.inference.objective import Objective
-from pymc_iscl.supports import Binary, Real
+from pymc_iscl.supports import Binary, Interval, Real
 from tests.helpers import QUIET, assert_posterior, grid_posterior, model_of
 from tests.kernels import normal_log_phi
 
@@ -63,12 +64,34 @@ def test_modes_that_matter_each_get_a_chain_and_are_reported():
     )
 
 
-def test_the_turns_of_an_angle_are_one_mode():
-    def priors():
-        angle = pm.VonMises("angle", 0, 0.1)
-        return 4 * pt.cos(angle - 2), 1.0
+@pytest.mark.parametrize("prior", [pm.VonMises, pm.Normal])
+def test_the_turns_of_an_angle_are_one_mode(prior, rng):
+    model = model_of(
+        lambda: [prior("angle", 0, 3)],
+        lambda x, angle: 3 * pt.cos(x - angle),
+        Interval(-np.pi, np.pi),
+        rng.vonmises(1, 3, 200),
+    )
+    assert not adaptation_of(model).modes
 
-    assert not adaptation_of(model_of(priors, normal_log_phi, Real(), DATA + 1)).modes
+
+def wells(x, a):
+    return a * x - (x**2 - 4) ** 2
+
+
+@pytest.mark.parametrize("support", [Real(), Interval(-4, 5)], ids=["real", "bounded"])
+def test_missing_values_cross_between_the_wells_of_phi(support, rng):
+    seen = np.r_[rng.normal(-2, 0.18, 24), rng.normal(2, 0.18, 16)]
+    with pytest.warns(ImputationWarning):
+        model = model_of(lambda: [pm.Normal("a")], wells, support, np.r_[seen, [np.nan] * 12])
+    idata, x = iscl.sample(600, tune=300, model=model, cores=1, **QUIET), np.linspace(-4, 4, 400)
+
+    def log_posterior(a):
+        return a * seen.sum() - 40 * logsumexp(wells(x, a[:, None]), axis=1) - a**2 / 2
+
+    assert_posterior(idata, ["a"], *grid_posterior(log_posterior, np.linspace(-1, 1, 300)))
+    right = (idata["posterior"]["y_unobserved"] > 0).mean(["chain", "draw"])
+    np.testing.assert_allclose(right, 0.4, atol=0.08)
 
 
 def test_a_unimodal_posterior_costs_no_second_search(monkeypatch):

@@ -1,4 +1,4 @@
-"""Metropolis moves for the latent or missing values of any energy on a discrete support."""
+"""Metropolis moves for the latent or missing values of any energy."""
 
 from collections.abc import Callable
 from functools import cached_property, reduce
@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_iscl.distributions.site import Site, unravelled
 from pymc_iscl.distributions.unprepared import OnDemandLogZ
 from pymc_iscl.inference.conditional import Conditional, Point
-from pymc_iscl.inference.discrete_moves import proposal_for
+from pymc_iscl.inference.proposals import Proposal, proposal_for
 from pymc_iscl.simulation.generator import streams
 
 _FEWEST_MOVES, _TARGET_CHANCE = 8, 0.3
@@ -31,29 +31,33 @@ def _without_z(factor: Variable, var: Variable) -> Variable:
     return term.log_phi(term.reduce(value), params)
 
 
-class DiscreteLatent(Conditional):
+class MetropolisLatent(Conditional):
     """Moves all the events of a variable at once, or in turn if its children tie them together."""
 
-    def __init__(self, model: pm.Model, rv: Variable) -> None:
+    def __init__(self, model: pm.Model, rv: Variable, propose: Proposal | None = None) -> None:
         super().__init__(model, rv)
         term, var = self.term, model.rvs_to_values[rv]
-        self.propose = proposal_for(term.value_support)
+        self.propose = propose or proposal_for(term.value_support)
         shape = term.value_support.shape
         self.batch = self.free.shape[: self.free.ndim - len(shape)]
         self.is_free = self.free.reshape(prod(self.batch), -1)
         self.rows = np.flatnonzero(self.is_free.any(1))
 
-        table = pt.tensor(dtype="int64", shape=self.is_free.shape)
+        table = pt.tensor(dtype=var.dtype, shape=self.is_free.shape)
         events = table.reshape(self.free.shape)
         params = model.replace_rvs_by_values(self.whole.owner.inputs[2:])
-        own = term.log_phi(term.reduce(events), params)
+        natural, jacobians = events, []
+        if transform := model.rvs_to_transforms[rv]:
+            natural = transform.backward(events, *rv.owner.inputs)
+            jacobians = [transform.log_jac_det(events, *rv.owner.inputs)]
+        own = term.log_phi(term.reduce(natural), params)
         entries = events if self.whole is rv else table.ravel()[np.flatnonzero(self.free)]
         children = clone_replace(
             [_without_z(child, var) for child in self.children],
             {var: pt.specify_shape(entries, var.type.shape).astype(var.dtype)},
             rebuild_strict=False,
         )
-        self._inputs, self._outputs = [table, *model.value_vars], [own, *children]
+        self._inputs, self._outputs = [table, *model.value_vars], [own, *jacobians, *children]
         self.needs_pools = any(
             isinstance(each.owner and each.owner.op, OnDemandLogZ) for each in ancestors(children)
         )
@@ -78,10 +82,12 @@ class DiscreteLatent(Conditional):
     @np.errstate(invalid="ignore")
     def redraw(self, point: Point, rng: np.random.Generator, tune: bool) -> tuple[Point, float]:
         assert self.propose is not None
-        values = self.values_at(point).reshape(self.is_free.shape).astype("int64")
+        values = self.values_at(point).reshape(self.is_free.shape)
         others = [np.asarray(point[var.name], var.dtype) for var in self._inputs[1:]]
         [stream], current = streams(int(rng.integers(2**62)), 1), self._log_density(values, others)
-        n_moves = max(2 * self.is_free.sum(1).max(), _FEWEST_MOVES * self.by_row)
+        # A continuous event moves as a whole.
+        n_entries = self.is_free.sum(1).max() if values.dtype.kind == "i" else 1
+        n_moves = max(2 * n_entries, _FEWEST_MOVES * self.by_row)
         chances = np.zeros(len(values))
         for rows in [self.rows] if self.by_row else self.rows[:, None]:
             for _ in range(n_moves):

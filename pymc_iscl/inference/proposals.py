@@ -1,4 +1,4 @@
-"""Symmetric proposals that keep an event within its discrete support.
+"""Symmetric proposals that keep an event within its support.
 
 Each takes events (R, d), which of their entries are ``free``, the ``rows`` to move and a step size
 for each row, and returns new events.
@@ -69,6 +69,19 @@ def _shift(values: Array, free: Array, rows: Array, steps: Array, stream: Array)
         size = uniform(stream)
         size = 1 + steps[row] * size if uniform(stream) < 0.6 else (100 * steps[row]) ** size
         new[row, 0] += int(size) * (2 * below(stream, 2) - 1)
+    return new
+
+
+@njit(cache=True)
+def leap(
+    archive: Array, values: Array, free: Array, rows: Array, steps: Array, stream: Array
+) -> Array:
+    """Add the difference of two points of an ``archive`` (rows with gaps, K, d)."""
+    new, places, size = values.copy(), np.cumsum(free.sum(1) > 0) - 1, archive.shape[1]
+    for row in rows:
+        start, end = below(stream, size), below(stream, size)
+        for i in np.flatnonzero(free[row]):
+            new[row, i] += archive[places[row], end, i] - archive[places[row], start, i]
     return new
 
 
