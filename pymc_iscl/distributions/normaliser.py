@@ -136,6 +136,17 @@ class Normaliser:
         finally:
             self._share(self.tables, self.variant)
 
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Let other pools be loaded for a while, and then return to the present one."""
+        before = vars(self).copy()
+        try:
+            yield
+        finally:
+            if self.grid is not before["grid"]:
+                vars(self).update(before)
+                self._share(self.tables, before["variant"])
+
     def _general_path(self, targets: Targets, rng: np.random.Generator) -> GeneralPath:
         params, frames, _ = self._probes(targets, rng)
         path = GeneralPath.suited_to(self.grid, targets.energy, params, frames, targets.shape[1])

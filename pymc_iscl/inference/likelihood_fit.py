@@ -9,11 +9,10 @@ from pymc_iscl.distributions.simulated import SimulatedNormaliser
 from pymc_iscl.inference.accuracy import Sample
 from pymc_iscl.inference.adapt import DEFAULT_TOLERANCE
 from pymc_iscl.inference.boundary import refuse_recessions
-from pymc_iscl.inference.cover import cover
 from pymc_iscl.inference.estimate import Estimate
-from pymc_iscl.inference.mode import find_mode
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.inference.other_modes import highest_mode
 from pymc_iscl.inference.refine import precision_error, refine, worst
 from pymc_iscl.inference.report import as_estimate, check_estimable, irregularity
 from pymc_iscl.partition.grid import Targets
@@ -62,7 +61,7 @@ def _log_z(normaliser: Normaliser, targets: Targets) -> Any:
 def fit_likelihood(objective: Objective, method: str, rng: np.random.Generator) -> Estimate:
     check_estimable(objective.variables, objective.free)
     refuse_recessions(objective)
-    optimum = cover(objective, rng)[0] if objective.simulated else find_mode(objective, rng)
+    optimum = highest_mode(objective, rng)
     problem = irregularity(objective, optimum, objective.variables)
     n_free = optimum.root.shape[1]
     monte_carlo = np.full((n_free, n_free), np.nan)

@@ -5,7 +5,7 @@ candidates, which the caller then settles on pools of their own.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_iscl.errors import ISCLError
+from pymc_iscl.inference.cover import cover
 from pymc_iscl.inference.mode import find_mode, replan
 from pymc_iscl.inference.objective import Objective
-from pymc_iscl.inference.optimise import Optimum, maximise
+from pymc_iscl.inference.optimise import Optimum, is_regular, maximise
 from pymc_iscl.inference.variables import Variables
 
 # The starts and the climbs of a first look, and of those after a second mode has shown itself.
@@ -23,6 +24,8 @@ _GLANCE, _SEARCH, _MAX_SEARCHES = (48, 4), (384, 12), 3
 _CLIMB_STEPS, _MOST_SETTLED = 60, 4
 # In nats: the valley that parts two modes, and how far below the best a candidate may lie.
 _VALLEY, _FAR_BELOW = 2.0, 15.0
+# Heights that differ by less are equal, as those of mirror images on two pools are.
+_TIE = 0.1
 # The share of the posterior from which a mode needs a chain.
 _MATTERS = 0.01
 _MAX_LEVELS, _LEVEL_WORK = 8, 2**20
@@ -186,6 +189,8 @@ def _search(
                 found = settle(point)
                 mode = Mode(found, objective(found.point)[0], objective.variables)
                 is_like = np.array_equal(mode.free, first.free) and np.isfinite(mode.log_mass)
+                # A mixture's likelihood is unbounded where a component shrinks onto one point.
+                is_like &= objective.kind == "posterior" or is_regular(objective, found)
                 if is_like and not any(known.holds(found.point) for known in modes):
                     modes.append(mode)
         modes.sort(key=lambda mode: -mode.log_mass)
@@ -205,7 +210,7 @@ def _search(
 def find_modes(objective: Objective, optimum: Optimum, rng: np.random.Generator) -> list[Mode]:
     """The modes that matter, heaviest first, given one to which the pools are fitted.
 
-    Lattices must be fitted again afterwards. A chain pool stays, and flatters far modes.
+    The pools end as they began. A chain pool serves throughout, and flatters far modes.
     """
     [rng] = rng.spawn(1)  # A search that finds nothing leaves the later draws as they were.
     free = Mode(optimum, 0, objective.variables).free
@@ -219,4 +224,25 @@ def find_modes(objective: Objective, optimum: Optimum, rng: np.random.Generator)
         replan(objective, found.point[None], rng)
         return found
 
-    return _search(objective, optimum, lambda mode: _cover_data(objective, mode, rng), settle, rng)
+    with ExitStack() as stack:
+        for normaliser in objective.normalisers:
+            stack.enter_context(normaliser.borrowed())
+        return _search(objective, optimum, lambda m: _cover_data(objective, m, rng), settle, rng)
+
+
+def highest_mode(objective: Objective, rng: np.random.Generator) -> Optimum:
+    """The highest maximum that dispersed starts lead to, with the pools fitted to it."""
+
+    def climb(start: np.ndarray | None) -> Optimum:
+        if objective.simulated:
+            return cover(objective, rng, start)[0]
+        return find_mode(objective, rng, start)
+
+    optimum = climb(None)
+    best = max(find_modes(objective, optimum, rng), key=lambda mode: mode.height)
+    if not best.height > objective(optimum.point)[0] + _TIE:
+        return optimum
+    found = climb(best.optimum.point)
+    # On chains the first mode is now the flattered one, so the move stands only if it still loses.
+    is_doubtful = objective.simulated and objective(optimum.point)[0] > objective(found.point)[0]
+    return climb(optimum.point) if is_doubtful else found

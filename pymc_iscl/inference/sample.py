@@ -59,7 +59,7 @@ def _unvisited(objective: Objective, modes: list[Mode], posterior: xr.Dataset) -
     points = flat_draws(
         objective.variables, posterior.thin(draw=-(-posterior.sizes["draw"] // 200))
     )
-    nearest = [np.argmin([mode.distance(p) for mode in modes]) for p in np.vstack(points)]
+    nearest = [np.argmin([mode.distance(p) for mode in modes]) for p in np.concatenate(points)]
     found, expected = np.bincount(nearest, minlength=len(modes)) / len(nearest), shares(modes)
     if np.all((found > expected / 2) & (found < expected * 2)):
         return ""

@@ -50,6 +50,15 @@ def test_the_frequency_is_found_beside_an_unknown_noise(seed):
     assert np.exp(found.optimum.point[0]) == pytest.approx(2, abs=0.05)
 
 
+@pytest.mark.parametrize("method", ["GA", "MAP"])
+def test_fit_finds_the_highest_mode(method):
+    model, y = wave(0)
+    w = np.linspace(0.01, 8, 8000)
+    least_squares = w[((y - np.sin(np.outer(w, TIMES))) ** 2).sum(1).argmin()]
+    estimate = iscl.fit(method, model=model, **QUIET)
+    assert estimate.converged and estimate.params["w"] == pytest.approx(least_squares, abs=0.002)
+
+
 def test_modes_that_matter_each_get_a_chain_and_are_reported():
     model = model_of(lambda: (pm.Normal("a", 0.5, 1) ** 2, 1.0), normal_log_phi, Real(), DATA)
     idata = iscl.sample(200, tune=200, model=model, cores=1, **QUIET)
