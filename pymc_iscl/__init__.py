@@ -1,5 +1,6 @@
 """Bayesian inference in PyMC for models whose normalising constant is unknown."""
 
+from pymc_iscl import caches as caches  # Before any kernel is defined.
 from pymc_iscl import errors, estimators, supports
 from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.com_poisson import COMPoisson

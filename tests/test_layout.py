@@ -10,7 +10,7 @@ import pymc_iscl as iscl
 
 PACKAGE = Path(iscl.__file__).parent
 LAYERS = [
-    *("errors", "numpy_ops", "graphs", "distinct", "in_python", "supports", "energy"),
+    *("errors", "caches", "numpy_ops", "graphs", "distinct", "in_python", "supports", "energy"),
     *(
         "simulation",
         "partition",

@@ -12,18 +12,16 @@ import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, disconnected_type
-from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph import Apply, Variable
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_ensure_cache,
     numba_njit,
-    register_funcify_and_cache_key,
 )
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.graphs import ArrayFunction
+from pymc_iscl.in_python import Kernel, KernelOp
 from pymc_iscl.partition.chebyshev import bounding_box, fit, interpolate, nodes
 
 # With fewer rows, or more parameters to a row, a plain graph is as good.
@@ -120,7 +118,7 @@ def across_rows(
     return at_rows
 
 
-class AcrossRows(Op):
+class AcrossRows(KernelOp):
     """`across_rows` as a graph operation, differentiable any number of times in the columns.
 
     Takes (columns (K, R), frames (R,), chunk_rows, *tables); gives the value and its slopes.
@@ -146,13 +144,28 @@ class AcrossRows(Op):
         ]
         return Apply(self, [columns, frames, *map(pt.as_tensor, rest)], outputs)
 
-    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        columns, frames, chunk_rows, *tables = inputs
-        at_rows = across_rows(
-            lambda *args: self.function(*args)[0], self.n_columns + 1, self.interpolates
-        )
-        result = at_rows(np.array(columns, order="C"), np.array(frames), int(chunk_rows), tables)
-        outputs[0][0], outputs[1][0] = result[0], result[1:]
+    def kernel(self, jit: Callable[[Kernel], Kernel], inner: Kernel | None = None) -> Kernel:
+        inner = inner or (lambda *args: self.function(*args)[0])
+        at_rows = across_rows(inner, self.n_columns + 1, self.interpolates, jit)
+
+        @jit
+        def value_and_slopes(columns: Any, frames: Any, chunk_rows: Any, *tables: Any) -> Any:
+            result = at_rows(
+                np.ascontiguousarray(columns), frames.copy(), chunk_rows.item(), tables
+            )
+            return result[0], result[1:]
+
+        return value_and_slopes
+
+    def for_numba(self) -> tuple[Kernel, str | None]:
+        graph = self.function.inputs, self.function.outputs
+        rewritten = pm.compile(*graph, mode="NUMBA", on_unused_input="ignore").maker.fgraph
+        inner, key = numba_funcify_ensure_cache(rewritten, squeeze_output=True)
+        return self.kernel(numba_njit, inner), key
+
+    def for_jax(self, *inputs: Variable) -> list[Variable]:
+        columns, frames, _, *tables = inputs
+        return list(self.graph(columns, frames, *tables))
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return [shapes[1], shapes[0]]
@@ -170,29 +183,3 @@ class AcrossRows(Op):
             slopes = self.graph(own, frames, *tables)[1]
             parts.append(pt.grad(None, own, known_grads={slopes: of_slopes}))
         return [sum(parts[1:], parts[0]), *(disconnected_type() for _ in inputs[1:])]
-
-
-@register_funcify_and_cache_key(AcrossRows)
-def _for_numba(op: AcrossRows, node: Apply, **_: Any) -> tuple[Callable[..., Any], str | None]:
-    graph = op.function.inputs, op.function.outputs
-    rewritten = pm.compile(*graph, mode="NUMBA", on_unused_input="ignore").maker.fgraph
-    function, key = numba_funcify_ensure_cache(rewritten, squeeze_output=True)
-    at_rows = across_rows(function, op.n_columns + 1, op.interpolates, numba_njit)
-
-    @numba_njit
-    def value_and_slopes(columns: Any, frames: Any, chunk_rows: Any, *tables: Any) -> Any:
-        result = at_rows(np.ascontiguousarray(columns), frames.copy(), chunk_rows.item(), tables)
-        return result[0], result[1:]
-
-    # The key is all that PyTensor's disk cache knows of this code: change them together.
-    return value_and_slopes, key and f"iscl-across-rows-3-{op.interpolates}-{key}"
-
-
-@node_rewriter([AcrossRows])
-def _as_plain_graph(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    columns, frames, _, *tables = node.inputs
-    pairs = zip(node.outputs, node.op.graph(columns, frames, *tables), strict=True)
-    return [pt.specify_shape(new, old.type.shape) for old, new in pairs]
-
-
-optdb.register("iscl_every_row", in2out(_as_plain_graph), "jax", position=0.8)

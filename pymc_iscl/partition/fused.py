@@ -7,13 +7,11 @@ import numba
 import numpy as np
 import pytensor.tensor as pt
 from numba.extending import intrinsic
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, disconnected_type
-from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.graph import Apply, Variable
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.in_python import Kernel, KernelOp
 from pymc_iscl.partition.across_rows import FEW_COLUMNS, MANY_ROWS, AcrossRows, across_rows
 
 # No "nnan" or "ninf": a NaN or an infinity must reach the result.
@@ -92,7 +90,7 @@ def _terms(
     return (natural[:, :, None] * statistics[frames]).sum(1) + log_weights[frames]
 
 
-class FusedLogZ(Op):
+class FusedLogZ(KernelOp):
     """`log_z_and_mean` as a graph operation, differentiable any number of times in ``natural``."""
 
     __props__ = ()
@@ -104,8 +102,22 @@ class FusedLogZ(Op):
             self, inputs, [pt.tensor(dtype="float64", shape=natural.type.shape[:1]), natural.type()]
         )
 
-    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = log_z_and_mean(*map(np.ascontiguousarray, inputs))
+    def kernel(self, jit: Callable[[Kernel], Kernel]) -> Kernel:
+        @jit
+        def fused_log_z(natural: Any, statistics: Any, log_weights: Any, frames: Any) -> Any:
+            return log_z_and_mean(
+                np.ascontiguousarray(natural),
+                np.ascontiguousarray(statistics),
+                np.ascontiguousarray(log_weights),
+                np.ascontiguousarray(frames),
+            )
+
+        return fused_log_z
+
+    def for_jax(self, *inputs: Variable) -> list[Variable]:
+        terms = _terms(*inputs)
+        log_z = pt.logsumexp(terms, axis=1)
+        return [log_z, (pt.exp(terms - log_z[:, None])[:, None] * inputs[1][inputs[3]]).sum(2)]
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return [shapes[0][:1], shapes[0]]
@@ -123,33 +135,6 @@ class FusedLogZ(Op):
             weighted = pt.exp(_terms(*inputs) - log_z[:, None])[:, None] * centred
             parts.append((centred * (of_mean[:, :, None] * weighted).sum(1)[:, None]).sum(2))
         return [sum(parts[1:], parts[0]), *(disconnected_type() for _ in range(3))]
-
-
-@register_funcify_and_cache_key(FusedLogZ)
-def _for_numba(op: FusedLogZ, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
-    @numba_njit
-    def fused_log_z(natural: Any, statistics: Any, log_weights: Any, frames: Any) -> Any:
-        return log_z_and_mean(
-            np.ascontiguousarray(natural),
-            np.ascontiguousarray(statistics),
-            np.ascontiguousarray(log_weights),
-            np.ascontiguousarray(frames),
-        )
-
-    # The key is all that PyTensor's disk cache knows of the kernel: change them together.
-    return fused_log_z, "iscl-fused-log-z-1"
-
-
-@node_rewriter([FusedLogZ])
-def _as_plain_graph(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    terms = _terms(*node.inputs)
-    log_z = pt.logsumexp(terms, axis=1)
-    mean = (pt.exp(terms - log_z[:, None])[:, None] * node.inputs[1][node.inputs[3]]).sum(2)
-    pairs = zip(node.outputs, (log_z, mean), strict=True)
-    return [pt.specify_shape(new, old.type.shape) for old, new in pairs]
-
-
-optdb.register("iscl_unfuse_log_z", in2out(_as_plain_graph), "jax", position=0.9)
 
 
 def log_z_of_rows(

@@ -182,7 +182,7 @@ def test_groups_share_their_rows_when_given_by_mean(rng):
         ({"lam": 1}, "takes nu="),
         ({"nu": 1}, "one of lam="),
         ({"lam": 1, "mu": 1, "nu": 1}, "one of lam="),
-        ({"lam": [1, -2], "nu": 1}, r"lam > 0, but got -2"),
+        ({"lam": [1, -2], "nu": 1}, r"lam >= 0, but got -2"),
         ({"mu": np.nan, "nu": 1}, "finite mu"),
         ({"lam": 1, "nu": -1}, "nu >= 0"),
         ({"lam": 1, "nu": 1, "observed": [1, 2.5]}, "fractional"),
@@ -192,3 +192,26 @@ def test_groups_share_their_rows_when_given_by_mean(rng):
 def test_bad_arguments(arguments, message):
     with pm.Model(), pytest.raises((TypeError, ValueError), match=message):
         COMPoisson("y", **arguments)
+
+
+def with_exposure(argument, link, exposure, counts):
+    with pm.Model() as model:
+        level, nu = pm.Normal("level"), pm.LogNormal("nu")
+        with np.errstate(divide="ignore"):
+            value = pt.exp(level + np.log(exposure)) if link else exposure * pt.exp(level)
+        COMPoisson("y", nu=nu, observed=counts, **{argument: value})
+    return model
+
+
+@pytest.mark.parametrize(("argument", "link"), [("mu", False), ("lam", True)])
+def test_a_row_without_exposure_has_no_count_and_no_say(argument, link, rng):
+    exposure = np.tile([0.0, 1.0, 2.5], 40)
+    counts, exposed = rng.poisson(2 * exposure), exposure > 0
+    model = with_exposure(argument, link, exposure, counts)
+    without = iscl.fit(model=with_exposure(argument, link, exposure[exposed], counts[exposed]))
+    for name, value in iscl.fit(model=model).params.items():
+        assert value == pytest.approx(without.params[name], abs=1e-4)
+    assert logp(0, nu=0.7, **{argument: 0}) == pytest.approx(0, abs=1e-12)
+    counts[0] = 3
+    with pytest.raises(iscl.ISCLError, match="count of 3 where its rate or mean is 0"):
+        iscl.fit(model=with_exposure(argument, link, exposure, counts))

@@ -5,40 +5,20 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType
-from pytensor.graph import Apply, FunctionGraph, Variable, node_rewriter
+from pytensor.graph import Apply, Variable
 from pytensor.graph.replace import _vectorize_node
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.com_poisson.series import solve_log_rate
 from pymc_iscl.distributions.rows import EntrywiseOp
+from pymc_iscl.in_python import Kernel, KernelOp
 from pymc_iscl.partition.across_rows import across_rows
 
 _STEP = 1e-4
 
 
-def _solver(jit: Callable[[Any], Any]) -> Callable[..., Any]:
-    at_rows = across_rows(solve_log_rate, 3, jit=jit)
-
-    @jit
-    def log_rate(log_mean: Any, nu: Any) -> Any:
-        shape, size = log_mean.shape, log_mean.size
-        columns = np.vstack((log_mean.ravel(), nu.ravel()))
-        result = np.empty((3, 0))
-        if size:
-            result = at_rows(columns, np.zeros(size, np.int64), size, ())
-        return result[0].reshape(shape), result[1].reshape(shape), result[2].reshape(shape)
-
-    return log_rate
-
-
-_solve = _solver(lambda function: function)
-
-
-class LogRate(EntrywiseOp):
+class LogRate(KernelOp, EntrywiseOp):
     """Takes the log mean and nu. Gives the log rate, and its slopes in each."""
 
     __props__ = ()
@@ -47,8 +27,24 @@ class LogRate(EntrywiseOp):
         inputs = pt.broadcast_arrays(log_mean, nu)
         return Apply(self, inputs, [inputs[0].type() for _ in range(3)])
 
-    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0], outputs[2][0] = _solve(*inputs)
+    def kernel(self, jit: Callable[[Kernel], Kernel]) -> Kernel:
+        at_rows = across_rows(solve_log_rate, 3, jit=jit)
+
+        @jit
+        def log_rate(log_mean: Any, nu: Any) -> Any:
+            shape, size = log_mean.shape, log_mean.size
+            columns = np.vstack((log_mean.ravel(), nu.ravel()))
+            result = np.empty((3, 0))
+            if size:
+                result = at_rows(columns, np.zeros(size, np.int64), size, ())
+            return result[0].reshape(shape), result[1].reshape(shape), result[2].reshape(shape)
+
+        return log_rate
+
+    def for_jax(self, *inputs: Variable) -> None:
+        from pytensor.link.jax.dispatch import jax_funcify  # Optional, and slow to import.
+
+        jax_funcify.register(LogRate)(_as_callback)
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return shapes[:1] * 3
@@ -75,13 +71,7 @@ def _vectorize(op: LogRate, node: Apply, *inputs: TensorVariable) -> list[Variab
     return op.make_node(*inputs).outputs
 
 
-@register_funcify_and_cache_key(LogRate)
-def _for_numba(op: LogRate, node: Apply, **_: Any) -> tuple[Callable[..., Any], str]:
-    # The key is all that PyTensor's disk cache knows of this code: change them together.
-    return _solver(numba_njit), "iscl-log-rate-4"
-
-
-def _for_jax(op: LogRate, **_: Any) -> Callable[..., Any]:
+def _as_callback(op: LogRate, **_: Any) -> Callable[..., Any]:
     import jax
 
     @jax.custom_jvp
@@ -89,7 +79,7 @@ def _for_jax(op: LogRate, **_: Any) -> Callable[..., Any]:
         types = (jax.ShapeDtypeStruct(nu.shape, nu.dtype),) * 3
 
         def on_host(*inputs: Any) -> Any:
-            return _solve(*map(np.asarray, inputs))
+            return op.kernel(lambda function: function)(*map(np.asarray, inputs))
 
         return jax.pure_callback(on_host, types, log_mean, nu, vmap_method="broadcast_all")
 
@@ -100,14 +90,3 @@ def _for_jax(op: LogRate, **_: Any) -> Callable[..., Any]:
         return outputs, (outputs[1] * changes[0] + outputs[2] * changes[1], unknown, unknown)
 
     return log_rate
-
-
-@node_rewriter([LogRate])
-def _register_for_jax(fgraph: FunctionGraph, node: Apply) -> None:
-    """Runs only when a graph is compiled for JAX, which is optional and slow to import."""
-    from pytensor.link.jax.dispatch import jax_funcify
-
-    jax_funcify.register(LogRate)(_for_jax)
-
-
-optdb.register("iscl_log_rate_for_jax", in2out(_register_for_jax), "jax", position=0.9)

@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 from functools import cache
+from inspect import ismodule
+from numbers import Number
+from types import FunctionType
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numba
 import numpy as np
 from llvmlite import ir
@@ -60,10 +64,11 @@ def term(
 
     def expand(nodes: Nodes) -> list[Statistic]:
         values = np.zeros(len(nodes)) if attribute is None else nodes.column(attribute)
-        return [Statistic(name, custom=change, values=finite_numbers(name, values), empty=empty)]
+        return [Statistic(name, custom=frozen, values=finite_numbers(name, values), empty=empty)]
 
+    frozen = _frozen(change)
     try:
-        compiled(change)
+        compiled(frozen)
     except numba.core.errors.NumbaError as error:
         raise TypeError(
             f"Numba cannot compile the change statistic of {name!r}. It must take (network, i, j), "
@@ -77,9 +82,23 @@ _POINTERS = [types.CPointer(kind) for kind in (types.int8, types.int16, types.in
 _SIGNATURE = types.float64(*_POINTERS, *[types.int64] * 5)
 
 
+def _frozen(change: Callable[..., float]) -> bytes:
+    """The function's code with the present values of what it reads, which Numba compiles in."""
+    function = getattr(change, "py_func", change)
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"change must be a Python function of (network, i, j), got {change!r}.")
+    # A copy is pickled by value, where the original might be pickled by its name.
+    code, scope = function.__code__, function.__globals__
+    copy = FunctionType(code, scope, None, function.__defaults__, function.__closure__)
+    modules = [scope[name] for name in code.co_names if ismodule(scope.get(name))]
+    attributes = (vars(module).get(name) for module in modules for name in code.co_names)
+    return cloudpickle.dumps((copy, [a for a in attributes if isinstance(a, Number | np.ndarray)]))
+
+
 @cache
-def compiled(change: Callable[..., float]) -> Any:
-    checked = numba.njit(getattr(change, "py_func", change), boundscheck=True)
+def compiled(frozen: bytes) -> Any:
+    """A change statistic as a C function, compiled once in each process."""
+    checked = numba.njit(cloudpickle.loads(frozen)[0], boundscheck=True)
 
     def callback(adjacency, degree, neighbours, values, n, incoming, width, i, j):  # type: ignore[no-untyped-def]
         degrees = numba.carray(degree, n + incoming)

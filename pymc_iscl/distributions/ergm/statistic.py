@@ -23,7 +23,7 @@ class Statistic:
 
     ``isolated``, ``mutual``, ``transitive`` and ``cyclic`` multiply the numbers of such nodes,
     pairs and triples. An undirected triangle is one transitive triple. ``custom`` is a user's
-    change statistic, which reads ``values``, and ``empty`` is its sum on the empty network.
+    pickled change statistic, which reads ``values``; ``empty`` is its sum on the empty network.
     """
 
     name: str
@@ -41,7 +41,7 @@ class Statistic:
     transitive: float = 0
     cyclic: float = 0
     isolated: float = 0
-    custom: Callable[..., float] | None = None
+    custom: bytes | None = None
     values: np.ndarray | None = None
     empty: float = 0
 

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from numba import njit
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType
-from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.graph import Apply, Variable
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.in_python import Kernel, KernelOp
 from pymc_iscl.partition.fused import exp_nonpositive
 
 # Below this, the products have lost terms to underflow.
@@ -132,7 +130,7 @@ def _plain_graph(weights: TensorVariable) -> list[TensorVariable]:
     return [log_z, (slope + slope.mT) / 2]
 
 
-class QuadraticLogZ(Op):
+class QuadraticLogZ(KernelOp):
     """`log_z_and_moments` as a graph operation, differentiable any number of times."""
 
     __props__ = ()
@@ -145,8 +143,15 @@ class QuadraticLogZ(Op):
             [pt.tensor(dtype="float64", shape=weights.type.shape[:1]), weights.type()],
         )
 
-    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = log_z_and_moments(np.array(inputs[0], order="C"))
+    def kernel(self, jit: Callable[[Kernel], Kernel]) -> Kernel:
+        @jit
+        def quadratic_log_z(weights: Any) -> Any:
+            return log_z_and_moments(weights.copy())
+
+        return quadratic_log_z
+
+    def for_jax(self, *inputs: Variable) -> list[Variable]:
+        return _plain_graph(*inputs)
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return [shapes[0][:1], shapes[0]]
@@ -158,22 +163,3 @@ class QuadraticLogZ(Op):
         if not isinstance(of_moments.type, DisconnectedType):
             parts.append(pt.grad(None, weights, known_grads={_plain_graph(weights)[1]: of_moments}))
         return [pt.add(*parts) if len(parts) > 1 else parts[0]]
-
-
-@register_funcify_and_cache_key(QuadraticLogZ)
-def _for_numba(op: QuadraticLogZ, node: Apply, **kwargs: Any) -> tuple[Callable[..., Any], str]:
-    @numba_njit
-    def quadratic_log_z(weights: Any) -> Any:
-        return log_z_and_moments(weights.copy())
-
-    # The key is all that PyTensor's disk cache knows of the kernel: change them together.
-    return quadratic_log_z, "iscl-quadratic-log-z-1"
-
-
-@node_rewriter([QuadraticLogZ])
-def _as_plain_graph(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    pairs = zip(node.outputs, _plain_graph(*node.inputs), strict=True)
-    return [pt.specify_shape(new, old.type.shape) for old, new in pairs]
-
-
-optdb.register("iscl_plain_quadratic_log_z", in2out(_as_plain_graph), "jax", position=0.9)
