@@ -191,6 +191,11 @@ def probes(shape: tuple[int, ...], call: int) -> list[tuple[int, ...]]:
     return [np.unravel_index(place, shape) for place in places]
 
 
+def _is_ill_conditioned(matrix: np.ndarray) -> bool:
+    """Whether two right solvers may differ in their leading digits."""
+    return not np.isfinite(matrix).all() or not np.linalg.cond(matrix).item() < 1e8
+
+
 def _checked(node: Apply, shortcut: Callable[..., np.ndarray]) -> Callable[..., Any]:
     """The shortcut, for as long as it gives PyTensor's own values at some entries of the batch."""
     op, calls, function = node.op, count(1), shortcut
@@ -208,8 +213,11 @@ def _checked(node: Apply, shortcut: Callable[..., np.ndarray]) -> Callable[..., 
             places = (i % n for i, n in zip(place, array.shape, strict=False))
             return array[(*(slice(i, i + 1) for i in places), ...)]
 
+        inputs = [entry(np.asarray(arg)) for arg in args]
+        if isinstance(getattr(op, "core_op", None), SOLVERS) and _is_ill_conditioned(inputs[0]):
+            return True
         with warnings.catch_warnings(action="ignore"):
-            theirs = at_one_entry()(*(entry(np.asarray(arg)) for arg in args))
+            theirs = at_one_entry()(*inputs)
         # Backends differ in what they make of a singular matrix or a NaN.
         known = np.isfinite(theirs)
         if not known.any():

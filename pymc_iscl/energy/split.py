@@ -86,13 +86,15 @@ def _scattered(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 @np.errstate(all="ignore")
 def _reproduces(split: Split, energy: Energy, x: np.ndarray, params: Params) -> bool:
     """Whether the split gives log phi at each pair of an event and a value of the parameters."""
+    theirs = np.array([energy.reference(x[i], [p[i] for p in params]) for i in range(len(x))])
+    known = np.isfinite(theirs)
+    if not known.any():
+        return True
     inputs = [batched(var, None) for var in (energy.x, *energy.params)]
     terms = pt.concatenate([split.natural * split.statistics, [split.base, split.offset]])
     graph = energy.bind(terms, inputs[1:], {energy.x: inputs[0], split.centre: inputs[0][0]})
-    [ours] = ArrayFunction(inputs, [graph], simplify=False)(x, *params)
-    theirs = np.array([energy.reference(x[i], [p[i] for p in params]) for i in range(len(x))])
-    ours, theirs = ours[np.isfinite(theirs)], theirs[np.isfinite(theirs)]
-    is_close = abs(ours.sum(1) - theirs) <= 1e-6 * (1 + abs(ours).sum(1))
+    [ours] = ArrayFunction(inputs, [graph], simplify=False)(*(a[known] for a in (x, *params)))
+    is_close = abs(ours.sum(1) - theirs[known]) <= 1e-6 * (1 + abs(ours).sum(1))
     return bool(np.isfinite(ours).all() and is_close.all())
 
 

@@ -235,10 +235,16 @@ class Energy:
 
     @np.errstate(all="ignore")
     def reference(self, x: np.ndarray, params: Params) -> float:
-        """PyTensor's value of log phi for one event: no rewrite, no batch, no compilation."""
+        """PyTensor's value of log phi for one event: no rewrite, no batch, no compilation.
+
+        It is NaN where PyTensor has none, as at an index out of range.
+        """
         dtypes = (var.dtype for var in (self.x, *self.params))
-        with warnings.catch_warnings(action="ignore"):
-            return float(self._reference(*map(np.asarray, (x, *params), dtypes)))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return float(self._reference(*map(np.asarray, (x, *params), dtypes)))
+        except (ArithmeticError, AssertionError, IndexError, NotImplementedError, ValueError):
+            return np.nan
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reference"}

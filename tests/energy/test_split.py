@@ -75,3 +75,9 @@ def test_other_energies_are_not_split(name):
 def test_powers_keep_their_digits_far_from_zero():
     energy, x, params = traced(lambda x, mu: -((x - mu) ** 4), 1e8 + 2, [1e8 + 0.5])
     assert through_split(energy, x, 1e8, params) == pytest.approx(-(1.5**4), abs=1e-9)
+
+
+def test_a_probe_outside_the_support_does_not_cost_the_split():
+    steps = pt.as_tensor([0.0, 1.0, 3.0])
+    energy, x, params = traced(lambda x, a: a * steps[(x - 100).astype("int64")], 102.5, [0.5])
+    assert through_split(energy, x, 100.5, params) == pytest.approx(1.5)
