@@ -52,7 +52,7 @@ def tilted(x, alpha, rho):
     return footrule(x, alpha, rho) + 0.8 * x[0]
 
 
-@pytest.mark.parametrize("log_phi", [footrule, tilted])
+@pytest.mark.parametrize("log_phi", [footrule, pytest.param(tilted, marks=pytest.mark.validation)])
 def test_a_latent_consensus_matches_enumeration(log_phi, rng):
     data = rng.choice(ORDERS, 6, p=softmax(footrule(ORDERS, 3, ORDERS[77])))
     with pm.Model():

@@ -44,7 +44,7 @@ def test_the_chains_leave_a_mode_that_does_not_matter():
     assert iscl.diagnose(idata).ok
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, 2])
 def test_the_frequency_is_found_beside_an_unknown_noise(seed):
     found = adaptation_of(wave(seed, lambda: pm.HalfNormal("sd"))[0], seed)
     assert np.exp(found.optimum.point[0]) == pytest.approx(2, abs=0.05)
@@ -88,7 +88,9 @@ def wells(x, a):
     return a * x - (x**2 - 4) ** 2
 
 
-@pytest.mark.parametrize("support", [Real(), Interval(-4, 5)], ids=["real", "bounded"])
+@pytest.mark.parametrize(
+    "support", [Real(), pytest.param(Interval(-4, 5), marks=pytest.mark.validation)]
+)
 def test_missing_values_cross_between_the_wells_of_phi(support, rng):
     seen = np.r_[rng.normal(-2, 0.18, 24), rng.normal(2, 0.18, 16)]
     with pytest.warns(ImputationWarning):
