@@ -20,11 +20,12 @@ from pytensor.graph import (
     FunctionGraph,
     RewriteDatabaseQuery,
     Variable,
+    graph_replace,
     node_rewriter,
 )
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs
+from pytensor.graph.traversal import explicit_graph_inputs, graph_inputs, toposort
 from pytensor.link.utils import fgraph_to_python
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
@@ -132,6 +133,23 @@ def unambiguous(outputs: Sequence[Variable]) -> list[Variable]:
     fgraph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False)
     _disambiguate(fgraph)
     return fgraph.outputs
+
+
+def with_booleans_counted(variable: Variable) -> Variable:
+    """`unambiguous` for a graph of a model's variables, if it adds booleans.
+
+    The data in a parameter are evaluated both apart from it and within it, and must agree.
+    """
+    rvs = list(rvs_in_graph([variable]))
+    if not any(
+        isinstance(getattr(node.op, "scalar_op", None), ps.Add)
+        and any(var.dtype == "bool" for var in node.inputs)
+        for node in toposort([variable], blockers=rvs)
+    ):
+        return variable
+    holders = {rv: rv.type() for rv in rvs}
+    [counted] = unambiguous([graph_replace(variable, holders, strict=False)])
+    return graph_replace(counted, {holder: rv for rv, holder in holders.items()}, strict=False)
 
 
 def _loops_in_python(node: Apply, first_input: Sequence[Variable]) -> bool:

@@ -23,7 +23,14 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_iscl.energy.batching import batchable
-from pymc_iscl.graphs import ArrayFunction, ForCompiler, chunks, flatten, without_dims
+from pymc_iscl.graphs import (
+    ArrayFunction,
+    ForCompiler,
+    chunks,
+    flatten,
+    with_booleans_counted,
+    without_dims,
+)
 from pymc_iscl.numpy_ops import is_due, probes
 
 type Params = Sequence[np.ndarray]
@@ -72,7 +79,8 @@ def as_parameter(value: Any) -> TensorVariable:
     if isinstance(value, Variable) and value.ndim == 0:
         value = without_dims(value)
     tensor = pt.as_tensor(value if isinstance(value, Variable) else np.asarray(value))
-    return tensor.astype("float64" if tensor.dtype.startswith("float") else "int64")
+    dtype = "float64" if tensor.dtype.startswith("float") else "int64"
+    return with_booleans_counted(tensor.astype(dtype))
 
 
 def drop_padding(tensor: TensorVariable, core_ndim: int) -> TensorVariable:

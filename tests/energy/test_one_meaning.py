@@ -98,6 +98,20 @@ def test_an_array_that_grows_without_end_is_refused():
         values_of(lambda x, e: e * x - pt.log(pt.arange(1, x + 1)).sum(), np.array([3, 1e12]), 1.0)
 
 
+@pytest.mark.parametrize("hold", [pm.Data, lambda name, values: pt.as_tensor(values)])
+def test_comparisons_of_data_count_in_a_parameter(hold, rng):
+    dose = rng.integers(3, size=len(COUNTS))
+
+    def estimate(steps):
+        def priors():
+            return [pm.Normal("e", pm.Normal("mean")) * steps(hold("dose", dose))]
+
+        return iscl.fit(model=model_of(priors, poisson, Counts(0, 30), COUNTS), method="MAP")
+
+    ours, plain = estimate(lambda d: (d > 0) + (d > 1)), estimate(lambda d: d)
+    assert ours.params["e"] == pytest.approx(plain.params["e"], abs=1e-5)
+
+
 def joined(one):
     def log_phi(x, a, b):
         statistics = pt.stack([1, -(x**2) / 2, pt.cos(x)])
