@@ -1,10 +1,10 @@
 """Chains for one parameter value at a time, for use outside a prepared posterior."""
 
-import logging
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import ceil
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import softmax
@@ -14,19 +14,13 @@ from pymc_iscl.errors import DegenerateError, NotIntegrableError
 from pymc_iscl.graphs import chunks
 from pymc_iscl.partition.anchoring import SE
 from pymc_iscl.partition.chain_pool import SHORT_RUN, ChainPool
-from pymc_iscl.partition.phases import advantages, are_apart
+from pymc_iscl.partition.frozen import RAN_AWAY, STUCK, Finish, Phases, flows
+from pymc_iscl.partition.phases import advantages
 from pymc_iscl.partition.records import Recorder
-from pymc_iscl.simulation.base import Simulator, State
-from pymc_iscl.simulation.driver import Driver
+from pymc_iscl.simulation.base import Simulator
 from pymc_iscl.simulation.family import Family
-from pymc_iscl.simulation.running import run_chains
 
-_log = logging.getLogger("pymc.iscl")
-
-_STUCK = 1000.0
-# The sweeps between records, in each stage of a race.
-_RACE = (2, 8, 48)
-_KEPT = 4
+_KEPT, _REPEATS = 4, 3
 _PAIRS = 8
 # Parameters are near a pool while log phi differs from its first anchor's by under this many sds.
 _NEAR = 10.0
@@ -34,6 +28,7 @@ _NEAR = 10.0
 _FORGET = 3.0
 _MAX_EXTENSIONS = 6
 _WANTED_POINTS = 2000
+_SMALL_SWEEP = 1e-5
 
 
 class ChainResolver:
@@ -42,7 +37,9 @@ class ChainResolver:
     def __init__(self, recorder: Recorder, simulator: Simulator, start: Any) -> None:
         self.recorder, self.simulator, self.start = recorder, simulator, start
         self._pools: list[ChainPool] = []
-        self._has_drawn = self._has_warned = False
+        self._recent: deque[np.ndarray] = deque(maxlen=_KEPT * _REPEATS + 1)
+        has_phases = isinstance(simulator, Family) and simulator.extremes(np.random.default_rng(0))
+        self._phases = Phases(cast(Family, simulator), recorder, start) if has_phases else None
 
     def _is_near(self, pool: ChainPool, params: Params) -> np.ndarray:
         main = pool.main
@@ -60,6 +57,25 @@ class ChainResolver:
             near &= (now <= 0) | (then.max() > 0)
         return near
 
+    def _mix_alike(self, points: np.ndarray, eta: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Whether a family's chains, which gave some points at eta, mix as well at other values."""
+        changes = self.recorder.log_phi(points, [others]) - self.recorder.log_phi(
+            points, [eta[None]]
+        )
+        # Two draws of a posterior lie about sqrt(2 K) sds apart.
+        is_alike = changes.std(1) < min(_NEAR, 3 + 2 * np.sqrt(len(eta)))
+        # The statistics of a small space vary so little that it may freeze within that distance.
+        is_large = self.simulator.seconds_per_sweep > _SMALL_SWEEP
+        return is_alike & (is_large | (np.abs(others - eta).max(1) < 1))
+
+    def _can_start(self, pool: ChainPool, params: Params) -> np.ndarray:
+        """Whether a short run from the pool's chains gives a draw at each value."""
+        near, main = self._is_near(pool, params), pool.main
+        if self._phases is None:
+            return near
+        points = main.points[:: ceil(len(main.points) / 64)]
+        return near & self._mix_alike(points, main.anchors[0][0], params[0])
+
     def _extend(
         self, pool: ChainPool, at: Params, n_times: float, rng: np.random.Generator, scout: bool
     ) -> None:
@@ -71,12 +87,12 @@ class ChainResolver:
             return [self.start] * count
 
         pool = ChainPool(self.recorder, self.simulator, starts, absolute=bridge_se is not None)
-        pool.bridge_se, pool.driver.max_time = bridge_se or pool.bridge_se, _STUCK
+        pool.bridge_se, pool.driver.max_time = bridge_se or pool.bridge_se, STUCK
         self._extend(pool, at, SHORT_RUN, rng, scout=True)
         return pool
 
     def _by_pool[T: ChainPool | None](
-        self, params: Params, make: Callable[[Params], T]
+        self, params: Params, make: Callable[[Params], T], is_near: Callable[..., np.ndarray]
     ) -> Iterator[tuple[ChainPool | T, np.ndarray]]:
         """Pools, made where none is near, each with the rows of the parameters that it serves."""
         left, known = np.arange(len(params[0])), list(self._pools)
@@ -84,7 +100,7 @@ class ChainResolver:
             near = (np.arange(len(left)) == 0) & (not known)
             pool = known.pop(0) if known else make([p[left[:1]] for p in params])
             if pool is not None:
-                near |= self._is_near(pool, [p[left] for p in params])
+                near |= is_near(pool, [p[left] for p in params])
             if pool is not None and near.any():
                 self._pools = [pool, *(p for p in self._pools if p is not pool)][:_KEPT]
             if near.any():
@@ -96,7 +112,7 @@ class ChainResolver:
         log_z = np.empty(len(params[0]))
         wanted = _WANTED_POINTS * min(n_observations, 20)
         for pool, rows in self._by_pool(
-            params, lambda at: self._new_pool(at, SE / n_observations, rng)
+            params, lambda at: self._new_pool(at, SE / n_observations, rng), self._is_near
         ):
             for row in rows:
                 at = [p[[row]] for p in params]
@@ -109,53 +125,47 @@ class ChainResolver:
                 log_z[row] = terms.max() - np.log(weights.max())
         return log_z
 
-    def _race(self, at: Params, rng: np.random.Generator) -> tuple[State, bool]:
-        """The most probable of some chains that start far apart, and whether they have met."""
-        extremes = [e.event for e in self.simulator.extremes(rng) if e.event is not None]
-        extremes = extremes or [self.start]
-        driver = Driver(self.simulator, self.recorder.summarise, self.recorder.centres.size)
-        states = self.simulator.start(extremes + [self.start] * len(extremes))
-        params = [np.repeat(p, len(states), axis=0) for p in at]
-        for spacing in _RACE:
-            states, points = driver.run(states, params, 8, spacing, rng, keep=self.recorder.keep)
-            if met := not are_apart(self.recorder.sketch(points, params), len(extremes)).any():
-                break
-        log_phi = np.nan_to_num(self.recorder.log_phi(points[:, -1], at), nan=-np.inf)
-        return states[log_phi.argmax()], met
-
     def draw(self, params: Params, rows: np.ndarray, rng: np.random.Generator) -> list[Any]:
         """An event for each entry of ``rows``, each from a chain of its own."""
         events: list[Any] = [None] * len(rows)
-        best: State = None
+        finishes: list[Finish] = []
 
         def make(at: Params) -> ChainPool | None:
-            nonlocal best
-            if not isinstance(self.simulator, Family):
+            nonlocal finishes
+            if self._phases is None:
                 return self._new_pool(at, None, rng)
-            # Wide priors put most values where a family is frozen, and a pool would cost minutes.
-            (best, met), is_first, self._has_drawn = self._race(at, rng), not self._has_drawn, True
-            with suppress(DegenerateError):
-                return self._new_pool(at, None, rng) if met or is_first else None
-            return None
+            [[eta]] = at
+            finishes = self._phases.race(eta, rng)
+            return self._shared_pool(self._phases, eta, finishes, rng)
 
-        for pool, served in self._by_pool(params, make):
+        for pool, served in self._by_pool(params, make, self._can_start):
             mine = np.flatnonzero(np.isin(rows, served))
-            for block in chunks(len(mine), max(512, self.recorder.centres.size)):
-                at = [p[rows[mine[block]]] for p in params]
-                drawn = self._draw_near(pool, at, rng) if pool else self._draw_stuck(best, at, rng)
-                for place, event in zip(mine[block], drawn, strict=True):
-                    events[place] = event
+            if pool is None:
+                assert self._phases is not None
+                drawn = self._phases.draw(params[0][served[0]], finishes, len(mine), rng)
+            else:
+                drawn = [
+                    event
+                    for block in chunks(len(mine), max(512, self.recorder.centres.size))
+                    for event in self._draw_near(pool, [p[rows[mine[block]]] for p in params], rng)
+                ]
+            for place, event in zip(mine, drawn, strict=True):
+                events[place] = event
         return events
 
-    def _draw_stuck(self, best: State, params: Params, rng: np.random.Generator) -> list[Any]:
-        if not self._has_warned:
-            self._has_warned = True
-            _log.warning(
-                "At some parameter values the model is frozen: chains from different starts never "
-                "meet. Draws there come from the most probable state found, and are approximate."
-            )
-        states = run_chains(self.simulator, [best] * len(params[0]), params, 1, _RACE[-1], rng)[0]
-        return self.simulator.events(states)
+    def _shared_pool(
+        self, phases: Phases, eta: np.ndarray, finishes: list[Finish], rng: np.random.Generator
+    ) -> ChainPool | None:
+        """A pool, if the chains mix and values near this one keep coming, as a posterior's do."""
+        self._recent.append(eta)
+        home = next((finish for finish in finishes if flows(finish)), None)
+        if home is not None:
+            [points] = self.recorder.keep(home.records[None])
+            n_alike = self._mix_alike(points, eta, np.array(self._recent)).sum()
+            if n_alike > _REPEATS and phases.contenders(finishes) == [home]:
+                with suppress(DegenerateError, NotIntegrableError):
+                    return self._new_pool([eta[None]], None, rng)
+        return None
 
     def _draw_near(self, pool: ChainPool, params: Params, rng: np.random.Generator) -> list[Any]:
         phases = np.zeros(len(params[0]), dtype=int)
@@ -169,7 +179,4 @@ class ChainResolver:
             states, records = pool.driver.run(states, params, 1, length, rng)
             if np.isfinite(records).all():
                 return pool.driver.simulator.events(states)
-        raise NotIntegrableError(
-            "A chain ran away: at these parameters phi cannot be integrated, or its draws are too "
-            "large to hold, as when a big network becomes dense. Use tighter priors."
-        )
+        raise NotIntegrableError(RAN_AWAY)

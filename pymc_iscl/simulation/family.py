@@ -67,6 +67,10 @@ class Family(Simulator):
     def base(self, events: Sequence[Any]) -> tuple[np.ndarray, float]:
         """An eta (K,) whose log Z is known, with draws as near the events as can be; and log Z."""
 
+    def relabel(self, event: Any, eta: np.ndarray, rng: np.random.Generator) -> Any:
+        """The event after a move among its symmetric copies, which frozen chains cannot make."""
+        return event
+
     def changes(self, events: Sequence[Any]) -> Changes | None:
         """The terms of the events' pseudo-likelihood, if the family has one."""
         return None

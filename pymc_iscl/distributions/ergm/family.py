@@ -134,6 +134,18 @@ class NetworkFamily(Family):
         eta = fit_independent(self.formula, list(events))
         return eta, self.formula.sum_over_pairs(eta, softplus=True)
 
+    def relabel(self, event: Any, eta: np.ndarray, rng: np.random.Generator) -> Any:
+        """Metropolis moves that shuffle all the nodes, and then those with like covariates."""
+        n, log_phi = len(self.nodes), self.formula.measure(event)[0] @ eta
+        for classes in np.zeros(n), self.blocks.classes:
+            names = np.empty(n, np.int32)
+            names[np.argsort(classes)] = np.lexsort([rng.random(n), classes])
+            ties = names[event] if self.nodes.directed else np.sort(names[event], axis=1)
+            proposed = self.formula.measure(ties)[0] @ eta
+            if proposed - log_phi > -rng.standard_exponential():
+                event, log_phi = ties, proposed
+        return event
+
     def changes(self, events: Sequence[Any]) -> Changes:
         rows, weights = toggles(self.formula, list(events), np.ones(len(self.names), bool))
         return Changes(sparse.csr_array(rows), np.zeros((len(rows), 1)), weights)
