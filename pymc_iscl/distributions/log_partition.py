@@ -73,7 +73,7 @@ def log_partition(
     energy = Energy(log_phi, tensors, parsed, event_shape, pool.points.dtype.name)
     support = _PoolSupport(pool)
     term = _BareTerm(energy, support, pool, support.interior_point)
-    tables = map(pt.constant, (pool.points, pool.log_weights, term.typical))
+    tables = map(pt.constant, (pool.points, pool.log_weights))
     nothing = pt.constant(np.full(event_shape, np.nan))
     logp = term.log_phi(nothing, tensors) - log_z_graph(energy, tensors, *tables)
     return -Site(term)(logp, logp.sum(), nothing, *tensors)

@@ -81,8 +81,7 @@ def _log_z_unprepared(
         return exact
     if term.pool is not None:
         points, log_weights = points_in_support(term.pool, term.support)
-        centre = points[np.where(log_weights > -np.inf, log_weights, np.inf).argmin()]
-        return log_z_graph(term.energy, params, *map(pt.as_tensor, (points, log_weights, centre)))
+        return log_z_graph(term.energy, params, *map(pt.as_tensor, (points, log_weights)))
     data = term.reduce(evaluate(value)) if is_data(value) else None
     if all(isinstance(var, Constant) for var in graph_inputs(params)):
         values = [evaluate(param) for param in params]

@@ -36,6 +36,12 @@ from pymc_iscl.numpy_ops import is_due, probes
 type Params = Sequence[np.ndarray]
 
 _EXPONENTIAL = (ps.Exp, ps.Expm1, ps.Exp2, ps.Cosh, ps.Sinh, ps.Pow, ps.Gamma, ps.Erfc)
+_LOGARITHMS = (ps.Log, ps.Log1p, ps.Log2, ps.Log10)
+# Functions that are constant on a range, if only by rounding.
+_FLAT = (
+    *(ps.Maximum, ps.Minimum, ps.Clip, ps.Switch, ps.LogicalComparison, ps.Abs, ps.Sign),
+    *(ps.Erf, ps.Tanh, ps.Sigmoid, ps.Floor, ps.Ceil),
+)
 _CORE = r"\((?:\w+(?:,\w+)*)?,?\)"
 
 
@@ -179,6 +185,20 @@ class Energy:
             and self.x in ancestors(node.inputs[-1:])
             for node in nodes
         )
+
+    @cached_property
+    def can_vanish(self) -> bool:
+        """Whether phi may be 0 on a part of the support, though it is not at the values in hand."""
+
+        def steps(outputs: list[Variable], kinds: tuple[type, ...]) -> list[Variable]:
+            found = (var for var in ancestors(outputs) if var.owner)
+            found = (v for v in found if isinstance(getattr(v.owner.op, "scalar_op", None), kinds))
+            return [var for var in found if self.x in ancestors([var])]
+
+        conditions = [var.owner.inputs[0] for var in steps([self._as_written], (ps.Switch,))]
+        sources = (set(ancestors([condition])) for condition in conditions)
+        moves = any(self.x in each and not each.isdisjoint(self.params) for each in sources)
+        return moves or bool(steps(steps([self._as_written], _LOGARITHMS), _FLAT))
 
     def bind(
         self, graphs: Any, params: Sequence[TensorVariable], others: dict[Variable, TensorVariable]

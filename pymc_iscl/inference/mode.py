@@ -16,6 +16,8 @@ _MAX_ROUNDS, _MAX_LEAPS, _MAX_LEAPING_SIZE = 40, 25, 100
 _TIGHT_MARGIN, _LOOSE_MARGIN = 1.5, 8.0
 # The disagreement in log Zhat up to which a pool may guide the search.
 _TRUST = 0.1
+# Evaluations of phi in a pool that is fine enough to hide its kinks from the curvature.
+_FINE_WORK = 2**17
 
 
 def replan(
@@ -143,6 +145,23 @@ def _leap(
     return point
 
 
+def _smooth_kinks(objective: Objective, point: np.ndarray, rng: np.random.Generator) -> bool:
+    """Refine the pools on which phi falls to zero. Whether there were any.
+
+    Zhat has a kink wherever phi reaches zero at one of its points, and those hold part of the
+    curvature of Z. They must lie far closer together than the steps that measure it.
+    """
+    found = False
+    for n, targets in zip(objective.normalisers, objective.targets(point[None]), strict=True):
+        levels = int(np.log2(_FINE_WORK / max(n.grid.size * n.rows.n_rows, 1)))
+        if n.term.energy.can_vanish and levels > 0 and not n.plan.is_finest(n.level):
+            points = n.grid.points[n.plan.frame_of_row]
+            if np.isneginf(n.term.energy.evaluate(points, targets.at(0, slice(None)))).any():
+                n.load(n.plan, n.level + levels, targets, rng)
+                found = True
+    return found
+
+
 def _climb(
     objective: Objective,
     point: np.ndarray,
@@ -156,6 +175,8 @@ def _climb(
         if not optimum.interrupted:
             break
         point, root = _leap(objective, optimum.point, free, rng), None
+    if objective.kind != "posterior" and _smooth_kinks(objective, optimum.point, rng):
+        return maximise(objective, optimum.point, free, optimum.root)
     return optimum
 
 

@@ -16,26 +16,28 @@ def log_z_graph(
     params: Sequence[TensorVariable],
     points: TensorVariable,
     log_weights: TensorVariable,
-    centre: TensorVariable | None,
+    careful: bool = True,
 ) -> TensorVariable:
-    """log Zhat for a batch of parameters, from points (..., M, *event) and weights (..., M).
+    """log Zhat for a batch of parameters, from points ([R,] M, *event) and weights ([R,] M).
 
-    ``centre`` (..., *event) is a point at which phi is positive. It may be None if log phi is
-    nowhere near overflow on the pool, which halves the work.
+    It need not be ``careful`` if phi neither vanishes nor nears overflow on the pool, which halves
+    the work.
     """
     event_ndim = energy.x.ndim
     cores = zip(params, energy.signature.param_ndims, strict=True)
     rows = [pt.expand_dims(param, param.ndim - ndim) for param, ndim in cores]
     terms = energy(points, rows) + log_weights
-    if centre is None:
+    if not careful:
         return pt.logsumexp(terms, axis=-1)
     terms = disconnected_grad(terms)
     top = terms.max(-1, keepdims=True)
     # Where phi is negligible its derivative may overflow, and 0 * inf is NaN. So the gradient is
-    # taken with each such point replaced by the centre.
+    # taken with each such point replaced by the heaviest.
     dead = terms < top - 60
-    centre = pt.expand_dims(centre, centre.ndim - event_ndim)
-    safe = pt.switch(pt.shape_padright(dead, event_ndim), centre, points)
+    best = terms.argmax(-1, keepdims=True)
+    is_shared = points.ndim == event_ndim + 1
+    heaviest = points[best] if is_shared else points[pt.arange(points.shape[0])[:, None], best]
+    safe = pt.switch(pt.shape_padright(dead, event_ndim), heaviest, points)
     shifted = energy(safe, rows) + log_weights - top
     return top[..., 0] + pt.log(pt.exp(pt.switch(dead, -np.inf, shifted)).sum(-1))
 

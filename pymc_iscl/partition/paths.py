@@ -47,7 +47,8 @@ class GeneralPath:
         width = grid.points[0].size
         chunk_rows = 2 ** int(np.log2(max(1, CHUNK_ELEMENTS // width)))
         chunked = n_rows > 2 * chunk_rows
-        careful = energy.grows_exponentially or not np.all(np.abs(values) < 1e10 * MODERATE)
+        careful = energy.grows_exponentially or energy.can_vanish
+        careful |= not np.all(np.abs(values) < 1e10 * MODERATE)
         return cls(energy, careful, chunk_rows if chunked else None)
 
     @property
@@ -93,12 +94,11 @@ class GeneralPath:
         self, tables: Tensors, params: Tensors, frames: TensorVariable
     ) -> TensorVariable:
         """log Zhat (R,), for ``params`` that are each (R or 1, *core)."""
-        centres, points, log_weights = tables
+        _, points, log_weights = tables
 
         def at_rows(frames: TensorVariable, *params: TensorVariable) -> TensorVariable:
             own = 0 if points.type.broadcastable[0] else frames
-            centre = centres[own] if self.careful else None
-            log_z = log_z_graph(self.energy, params, points[own], log_weights[own], centre)
+            log_z = log_z_graph(self.energy, params, points[own], log_weights[own], self.careful)
             return pt.broadcast_arrays(log_z, frames)[0]
 
         if self.chunk_rows is not None:
