@@ -129,9 +129,11 @@ class TermError:
 
 def _shell(normaliser: Normaliser, grids: list[Grid], depth: int) -> Grid:
     """The points of all the grids in one shell of the support; the outermost has depth 0."""
-    parts = []
+    parts, headroom = [], normaliser.term.support.headroom
+    # In very large or small units the shells are thinner, so that the centre is outside them.
+    thickness = np.clip(0.3 * headroom(normaliser.plan.centres).min(), 0.15, 1)
     for grid in grids:
-        in_shell = np.floor(normaliser.term.support.headroom(grid.points)) == depth
+        in_shell = np.floor(headroom(grid.points) / thickness) == depth
         kept = in_shell.any(0)
         kept[0] = True
         log_weights = np.where(in_shell, grid.log_weights - np.log(len(grids)), -np.inf)

@@ -104,7 +104,10 @@ class ContinuousPlan(Plan):
         log_shares = terms - log_sum(terms)[:, None]
         shares = np.exp(log_shares)
         frames = self.frame_of_row[rows] if len(self._all_frames) > 1 else self._all_frames
-        in_shell = self.frames.support.headroom(self.frames.place(w, frames)[0]) < 2
+        # The edge begins part of the way from the centre to the end of floating point.
+        headroom = self.frames.support.headroom
+        edge = np.clip(0.6 * headroom(self.centres[frames]), 0.3, 2)
+        in_shell = headroom(self.frames.place(w, frames)[0]) < edge[:, None]
         for failed, cause in (
             (np.isnan(shares).any(1), "it is zero wherever it was probed"),
             ((shares * in_shell).sum(1) > 0.5, "it does not decay toward the edge of the support"),

@@ -11,7 +11,8 @@ from pymc_iscl.partition import rules
 # (points (B, n, d), which of the densities (B,)) -> log density (B, n)
 type LogDensity = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_MAX_STEPS = 150
+# Enough to grow from a scale of 1 to the end of the space.
+_MAX_STEPS = 500
 _ROBUSTNESS = 4.0
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_iscl.partition import rules
+from pymc_iscl.partition import landmarks, rules
 from pymc_iscl.partition.frames import Frames, chart_data
 from pymc_iscl.partition.grid import Targets, log_sum
 from pymc_iscl.partition.locate import Blobs, locate, scout_count
@@ -60,6 +60,23 @@ def _spanning_blob(
     )
 
 
+def _summits_of_parts(
+    targets: Targets, frames: Frames, main: Blobs, row: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The peaks (n, d) of each part of one row's phi, climbed with the other parts left out."""
+    if (parts := landmarks.components(targets.energy)) is None:
+        return main.centres[:0]
+    params, support = [p[0, row] for p in targets.params], frames.support
+
+    def log_density(w: np.ndarray, which: np.ndarray) -> np.ndarray:
+        x, log_jacobian = frames.place(w, frames.of_row[[row]])
+        values = parts(x.reshape(-1, *support.shape), *params)[0].reshape(*w.shape[:2], -1)
+        return values[np.arange(len(w)), :, which] + log_jacobian
+
+    n_parts = parts(support.interior_point[None], *params)[0].shape[1]
+    return locate(log_density, main[[0] * min(n_parts, _STARTS)], rng, max_steps=60).centres
+
+
 def _candidates(
     targets: Targets, frames: Frames, main: Blobs, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -69,12 +86,12 @@ def _candidates(
     chosen = rng.permutation(len(targets.data))[: _MAX_DATA // dimension]
     points, rows = [targets.data[chosen]], [targets.data_rows[chosen]]
     some_rows = rng.choice(n_rows, _STARTS)
-    # A narrow peak often stands at the value of a location parameter.
-    for values in targets.at(0, some_rows):
+    # A narrow peak often stands at the value of a location parameter, or of a constant.
+    for values in [*targets.at(0, some_rows), landmarks.constants(targets.energy)]:
         if values.shape[1:] == support.shape:
             valid = support.contains(values)
             points.append(values[valid])
-            rows.append(some_rows[valid])
+            rows.append(np.resize(some_rows, len(values))[valid])
     x, x_rows = np.concatenate(points), np.concatenate(rows)
     inside = chart_data(support, x)[1]
 
@@ -92,8 +109,9 @@ def _candidates(
         rng,
         max_steps=30,
     )
-    w = np.vstack([frames.coordinates(x[inside], x_rows[inside]), climbed.centres])
-    return w, np.concatenate([x_rows[inside], some_rows])
+    summits = _summits_of_parts(targets, frames, main, some_rows[0], rng)
+    w = np.vstack([frames.coordinates(x[inside], x_rows[inside]), climbed.centres, summits])
+    return w, np.r_[x_rows[inside], some_rows, np.full(len(summits), some_rows[0])]
 
 
 def _local_roots(blobs: Blobs, w: np.ndarray) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from pymc_iscl.graphs import chunks
+from pymc_iscl.graphs import CHUNK_ELEMENTS, chunks
+from pymc_iscl.partition import landmarks as in_graph
 from pymc_iscl.partition.grid import Grid, Plan, Targets, log_sum
 from pymc_iscl.supports import Counts
 
 _SCAN = 48
 _MAX_ZOOMS = 12
 _FEW_ROWS = 64
+# A value that is this many nats below the mode needs no place in a window.
+_FAINT = 30
 _SHARED_WIDTH = 512
 _TAIL_GROWTH = np.array([4.0, 16.0, 2.0**8, 2.0**16, 2.0**28, 2.0**44])
 
@@ -17,7 +20,7 @@ class WindowPlan(Plan):
     """``windows`` (P, 3) holds the first value, the mode and the last value of each frame.
 
     A window wider than the level allows is cut into blocks, finest at the mode and at the lower
-    end, and ``landmarks`` (values seen in the data) keep a block to themselves.
+    end, and ``landmarks`` (values in the data or the graph) keep a block to themselves.
     """
 
     route = "count window"
@@ -133,6 +136,25 @@ def _landmarks(data: np.ndarray) -> np.ndarray:
     return values[np.argsort(-frequencies, kind="stable")].astype(float)
 
 
+def _named_values(targets: Targets, support: Counts) -> np.ndarray:
+    """The graph's constants, and the ends of each part of the first row's phi."""
+    found, params = [in_graph.constants(targets.energy)], [p[0, 0] for p in targets.params]
+    steps = np.r_[0, np.geomspace(1, support.last - support.lower + 1, 4 * _SCAN)]
+    if (parts := in_graph.components(targets.energy)) is not None:
+        for part in range(min(parts(np.array([support.lower]), *params)[0].shape[1], _SCAN)):
+            summit, last = float(support.lower), np.nan
+            for _ in range(_MAX_ZOOMS):
+                x = np.clip(np.round(summit + np.r_[steps, -steps]), support.lower, support.last)
+                values = np.nan_to_num(parts(x, *params)[0][:, part], nan=-np.inf)
+                if (summit := x[values.argmax()]) == last:
+                    break
+                last = summit
+            held = x[values >= values.max() - _FAINT / 1.5]
+            found.append(np.array([held.min(), summit, held.max()]))
+    values = np.unique(np.round(np.concatenate(found)))
+    return values[(values >= support.lower) & (values <= support.last)]
+
+
 def plan_windows(targets: Targets, support: Counts) -> Plan:
     """A plan whose windows hold the mass of every row at the anchors."""
     if targets.shape[1] > _FEW_ROWS and targets.params:
@@ -146,15 +168,19 @@ def plan_windows(targets: Targets, support: Counts) -> Plan:
         )
         windows[block] = np.c_[scans[..., 0].min(0), scans[0, :, 1], scans[..., 2].max(0)]
 
-    # The scan can step over a spike, but the data will have fallen on it.
-    x, rows = targets.data.astype(float), targets.data_rows
+    # The scan can step over a spike, but the data will have fallen on it, or the graph names it.
+    named = _named_values(targets, support)
+    some = np.arange(n_rows)[:: 1 + n_rows * len(named) // CHUNK_ELEMENTS]
+    x = np.r_[targets.data, np.tile(named, len(some))]
+    rows = np.r_[targets.data_rows, np.repeat(some, len(named))]
     strays = (x < windows[rows, 0]) | (x > windows[rows, 2])
-    x, rows = x[strays], rows[strays]
+    x, rows, marks = x[strays], rows[strays], _landmarks(targets.data)
     if len(x):
         values = _log_phi(targets, np.c_[x, windows[rows, 1]], 0, rows)
-        heavy = values[:, 0] > values[:, 1] - 30
+        heavy = values[:, 0] > values[:, 1] - _FAINT
         np.minimum.at(windows[:, 0], rows[heavy], x[heavy])
         np.maximum.at(windows[:, 2], rows[heavy], x[heavy])
+        marks = np.r_[np.intersect1d(named, x[heavy]), marks]
 
     # Rounding the ends outward lets rows share frames.
     unit = 2.0 ** np.ceil(np.log2((windows[:, 2] - windows[:, 0] + 1) / 8).clip(2))
@@ -167,7 +193,7 @@ def plan_windows(targets: Targets, support: Counts) -> Plan:
         np.c_[first, last], axis=0, return_index=True, return_inverse=True
     )
     frames = np.c_[first, windows[:, 1], last][leaders]
-    return WindowPlan(support, frames, frame_of_row, _landmarks(targets.data))
+    return WindowPlan(support, frames, frame_of_row, marks)
 
 
 def plan_around_counts(support: Counts, data: np.ndarray, n_rows: int, margin: float) -> Plan:

@@ -16,6 +16,8 @@ from pymc_iscl.supports.base import ContinuousSupport, as_shape, refuse_symbolic
 _FARTHEST, _FAR_SHELL = 1e100, 69.0
 _NEAREST, _ZERO_SHELL = 1e-290, 92.0
 _ROUNDING_SHELL = 5.5
+# Between bounds this far on both sides of zero, a distance from either would lose digits.
+_WIDE = 1e6
 
 
 def headroom_from_bound(distance: np.ndarray, bound: np.ndarray | float) -> np.ndarray:
@@ -46,6 +48,16 @@ class Interval(ContinuousSupport):
         self.dimension = prod(self.shape)
         self._bounds = list(zip(self.lower.ravel(), self.upper.ravel(), strict=True))
         self._unbounded = bool(np.isinf(self._bounds).all())
+        self._is_wide = (self.lower < -_WIDE) & (self.upper > _WIDE)
+        self._is_wide &= np.isfinite(self.lower) | np.isfinite(self.upper)
+
+    @property
+    def interior_point(self) -> np.ndarray:
+        # One unit from a large bound would round onto it.
+        sizes = np.abs(np.where(np.isinf(self.lower), self.upper, self.lower))
+        is_half = np.isinf(self.lower) != np.isinf(self.upper)
+        u = 0.1 + np.log(np.maximum(1, np.where(is_half, sizes / _WIDE, 0)))
+        return np.where(self._is_wide, 0.1, self.from_chart(u.ravel())[0])
 
     def __repr__(self) -> str:
         return f"Interval({self.lower.tolist()}, {self.upper.tolist()})"
@@ -62,7 +74,14 @@ class Interval(ContinuousSupport):
         log_jacobian = np.zeros(u.shape[:-1])
         for axis, (lower, upper) in enumerate(self._bounds):
             free = u[..., axis]
-            if np.isfinite(lower) and np.isfinite(upper):
+            if self._is_wide.flat[axis]:
+                # The logit of x's place in the range, less that of zero's.
+                rates = np.array([-1 / lower, 1 / upper])
+                toward, away = (np.where(free < 0, *pair) for pair in (rates, rates[::-1]))
+                slope = toward + away * np.exp(-np.abs(free))
+                x[..., axis] = -np.sign(free) * np.expm1(-np.abs(free)) / slope
+                log_jacobian += np.log(rates.sum()) - np.abs(free) - 2 * np.log(slope)
+            elif np.isfinite(lower) and np.isfinite(upper):
                 # Measured from the nearer bound, which keeps the digits next to it.
                 share = expit(-np.abs(free))
                 distance = (upper - lower) * share
@@ -77,8 +96,9 @@ class Interval(ContinuousSupport):
     def to_chart(self, x: np.ndarray) -> np.ndarray:
         has_lower, has_upper = np.isfinite(self.lower), np.isfinite(self.upper)
         above, below = np.log(x - self.lower), np.log(self.upper - x)
-        choices = [above - below, above, below]
-        return self._flat(np.select([has_lower & has_upper, has_lower, has_upper], choices, x))
+        wide = np.log1p(-x / self.lower) - np.log1p(-x / self.upper)
+        cases = [self._is_wide, has_lower & has_upper, has_lower, has_upper]
+        return self._flat(np.select(cases, [wide, above - below, above, below], x))
 
     @np.errstate(all="ignore")
     def headroom(self, x: np.ndarray) -> np.ndarray:
@@ -88,6 +108,15 @@ class Interval(ContinuousSupport):
             for bound in filter(np.isfinite, bounds):
                 room = np.minimum(room, headroom_from_bound(np.abs(x[..., axis] - bound), bound))
         return room
+
+    def near(self, event: np.ndarray) -> "Interval":
+        """The box without the bounds that are so remote from an event as to blur its digits."""
+        reach = _WIDE * (np.abs(event).max() or np.inf)
+        is_remote = (self.lower < -reach) & (self.upper > reach)
+        if not (is_remote & (np.isfinite(self.lower) | np.isfinite(self.upper))).any():
+            return self
+        lower = np.where(is_remote, -np.inf, self.lower)
+        return Interval(lower, np.where(is_remote, np.inf, self.upper))
 
     def transform(self) -> Transform | None:
         if self._unbounded:

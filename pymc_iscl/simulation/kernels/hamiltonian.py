@@ -17,7 +17,7 @@ from pymc_iscl.simulation.kernels.metric import improve_factor, widest_sds
 from pymc_iscl.simulation.kernels.walk import Chain, Heat, Kernel, Walk
 from pymc_iscl.supports import Interval, Support
 
-_MAX_LEAPS = 256
+_MAX_LEAPS, _MAX_CLIMBS = 256, 500
 _WINDOW_ELEMENTS = 2**23
 # An energy error beyond this marks a trajectory as unstable, wherever it ends.
 _DIVERGENT = 100.0
@@ -27,7 +27,9 @@ class HamiltonianKernel(Kernel):
     position_dtype = "float64"
 
     def __init__(self, energy: Energy, support: Support, typical: np.ndarray) -> None:
-        transform, events = support.transform(), batched(energy.x, None)
+        box = support.near(typical) if isinstance(support, Interval) else None
+        transform, events = (box or support).transform(), batched(energy.x, None)
+        self.is_free = transform is None
         chart = events if transform is None else transform.forward(events)
         self._forward = ArrayFunction([events], [chart])
         shape = self._forward(support.interior_point[None])[0].shape[1:]
@@ -43,11 +45,13 @@ class HamiltonianKernel(Kernel):
             values += log_jacobian.sum(tuple(range(1, log_jacobian.ndim)))
         gradient = gradient_of(values, positions)
         outputs = [values, pt.zeros_like(positions) if gradient is None else gradient]
+        if box and box is not support:
+            outputs[0] = pt.switch(support.contains(x), values, -np.inf)
         self.density = Density(positions, params, outputs)
         self.seconds_per_sweep = 1e-6 + 6e-8 * prod(shape) + 4e-9 * self.density.size
         self.has_two_ends = np.zeros(prod(shape), dtype=bool)
-        if isinstance(support, Interval):
-            self.has_two_ends = np.isfinite(support.upper - support.lower).ravel()
+        if box:
+            self.has_two_ends = np.isfinite(box.upper - box.lower).ravel()
         super().__init__(energy, support, typical)
 
     def to_positions(self, events: np.ndarray) -> np.ndarray:
@@ -68,8 +72,7 @@ class HamiltonianKernel(Kernel):
 
     def corners(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         typical, ones = self.typical, np.ones(len(self.typical))
-        size = max(1.0, np.sqrt(np.mean(typical**2)))
-        is_free = self.support.transform() is None
+        size, is_free = max(1.0, np.sqrt(np.mean(typical**2))), self.is_free
         # A bounded axis is on a log scale, where a few units are far already.
         far = 3 * size if is_free else 3.0
         corners = {"the data mirrored": -typical, "the origin": 0.01 * size * ones}
@@ -117,6 +120,31 @@ class HamiltonianWalk(Walk):
 
     def use(self, factor: np.ndarray) -> None:
         self.factor, self.covariance = factor, times(factor.T, factor)
+
+    def tune(self, n_planned: int) -> None:
+        if self.is_fresh and self.heat is None:
+            self.climb()
+        super().tune(n_planned)
+
+    def climb(self) -> None:
+        """Take chains that start far below the typical event up their own slope, by Rprop.
+
+        A trajectory gains only a few nats, so from a remote corner they would never arrive, and
+        would pass for a phase of their own.
+        """
+        typical = np.tile(self.kernel.typical, (len(self.steps), 1))
+        level = self.evaluate(typical).value - _DIVERGENT * typical.shape[1]
+        lengths = np.abs(self.positions - typical) / 100
+        for _ in range(_MAX_CLIMBS):
+            if not (is_low := self.point.value < level).any():
+                break
+            signs = np.sign(self.point.gradient)
+            new = self.evaluate(self.positions + lengths * signs)
+            rises = is_low & (new.value > self.point.value)
+            self.accept(new, np.where(rises, np.inf, -np.inf))
+            passed = signs * new.gradient <= 0
+            passed |= ~(rises | passed.any(1))[:, None]
+            lengths *= np.where(passed, 0.5, np.where(rises, 1.2, 0.9)[:, None])
 
     def sweep(self, tune: bool) -> None:
         rng, point, n_chains = self.rng, self.point, len(self.steps)
