@@ -165,7 +165,12 @@ class Phases:
 
         The bases divide the space: a state belongs to the one under which it is most probable.
         """
-        bases = [self._base_of(finish) for finish in finishes[:_MAX_BASES]]
+        bases: list[Base] = []
+        for finish in finishes[:_MAX_BASES]:
+            # Bases that are much alike would cut through a phase.
+            base, records = self._base_of(finish), finish.records
+            if all((base.log_q(records) - b.log_q(records)).mean() > _NEGLIGIBLE for b in bases):
+                bases.append(base)
 
         def region_of(records: np.ndarray) -> np.ndarray:
             return np.argmax([base.log_q(records) for base in bases], axis=0)
@@ -187,8 +192,10 @@ class Phases:
                     for region in np.unique(regions):
                         parts[region].append(found.part(regions == region))
                 seconds += base.driver.seconds
-            # The first two routes may yet find a new phase; the others only weigh a known one.
-            routes[2:] = compress(routes[2:], reached[2:] > reached.max() - _NEGLIGIBLE)
+            # The first two routes get more chances, since they may yet find a new phase.
+            spared = 2 * (effort < 2)
+            is_useful = reached >= reached.max() - _NEGLIGIBLE
+            routes[spared:] = compress(routes[spared:], is_useful[spared:])
             masses, is_sure = [], []
             for region, runs in enumerate(parts):
                 own = list(compress(finishes, homes == region))
