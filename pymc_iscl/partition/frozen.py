@@ -172,12 +172,14 @@ class Phases:
             if all((base.log_q(records) - b.log_q(records)).mean() > _NEGLIGIBLE for b in bases):
                 bases.append(base)
 
-        def region_of(records: np.ndarray) -> np.ndarray:
-            return np.argmax([base.log_q(records) for base in bases], axis=0)
+        labels, runs = np.arange(len(bases)), list[Population]()
 
-        homes = region_of(np.array([f.records[(f.records @ eta).argmax()] for f in finishes]))
+        def region_of(records: np.ndarray) -> np.ndarray:
+            return labels[np.argmax([base.log_q(records) for base in bases], axis=0)]
+
+        summits = np.array([f.records[(f.records @ eta).argmax()] for f in finishes])
         # Repulsion orders a system best if it is switched on first, while the system is dilute.
-        dilute, parts = self._dilute, [list[Population]() for _ in bases]
+        dilute = self._dilute
         routes = [(dilute, [np.where(dilute.eta == 0, eta, dilute.eta), eta])]
         routes += [(base, [eta]) for base in [self._broad, *bases * (len(bases) > 1)]]
         time, seconds = self._broad.time, 0.0
@@ -188,18 +190,23 @@ class Phases:
             for i, (base, corners) in enumerate(routes):
                 seconds -= base.driver.seconds
                 if found := base.anneal(corners, int(effort * count), effort**2 * time / 2, rng):
-                    reached[i], regions = found.log_z, region_of(found.records)
-                    for region in np.unique(regions):
-                        parts[region].append(found.part(regions == region))
+                    reached[i] = found.log_z
+                    runs.append(found)
                 seconds += base.driver.seconds
             # The first two routes get more chances, since they may yet find a new phase.
             spared = 2 * (effort < 2)
             is_useful = reached >= reached.max() - _NEGLIGIBLE
             routes[spared:] = compress(routes[spared:], is_useful[spared:])
             masses, is_sure = [], []
-            for region, runs in enumerate(parts):
-                own = list(compress(finishes, homes == region))
-                mass, sure = _mass(runs, own[0] if own else None, eta)
+            # Regions that the heaviest run spans need no weighing against each other.
+            for run in sorted(runs, key=lambda run: run.log_z - 2 * run.se)[-1:]:
+                spanned = region_of(run.records)
+                labels[np.isin(labels, spanned)] = spanned.min()
+            for region in np.unique(labels):
+                insides = ((run, region_of(run.records) == region) for run in runs)
+                parts = [run.part(inside) for run, inside in insides if inside.any()]
+                own = list(compress(finishes, region_of(summits) == region))
+                mass, sure = _mass(parts, own[0] if own else None, eta)
                 masses.append(mass)
                 is_sure.append(sure)
             shares = softmax([mass.log_z for mass in masses])
