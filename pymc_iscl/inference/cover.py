@@ -102,6 +102,14 @@ def _cover_hidden(hidden: Hidden, initial: np.ndarray) -> tuple[Optimum, Sample]
     return Optimum(sample.points[0], optimum.root, converged=False), sample
 
 
+def _outweighed(objective: Objective, optimum: Optimum, label: str) -> DegenerateError:
+    return DegenerateError(
+        f"The model is degenerate: wherever it resembles the data, a phase near {label} far "
+        f"outweighs them.{describe(objective, optimum.point)} Use terms that saturate (in a "
+        "network, gwesp for triangle and gwdegree for kstar)."
+    )
+
+
 def cover(
     objective: Objective, rng: np.random.Generator, start: np.ndarray | None = None
 ) -> tuple[Optimum, Sample]:
@@ -121,13 +129,13 @@ def cover(
         sample = _posterior_sample(objective, optimum, rng)
         if not optimum.interrupted and _has_settled(sample, previous, stretch):
             return optimum, sample
-    if any(len(normaliser.pool.strata) > 1 for normaliser in objective.simulated):
-        labels = [s.label for n in objective.simulated for s in n.pool.strata[1:]]
-        raise DegenerateError(
-            f"The model is degenerate: wherever it resembles the data, a phase near {labels[0]} "
-            f"far outweighs them.{describe(objective, optimum.point)} Use terms that saturate (in "
-            "a network, gwesp for triangle and gwdegree for kstar)."
-        )
+        if round_ and optimum.interrupted:
+            # Two climbs go so far that no value on this side of the wall could resemble the data.
+            at_mode = objective.simulated_at(optimum.point[None])
+            if rivals := [r for n, at in at_mode if (r := n.pool.rival_at(at.flat))]:
+                raise _outweighed(objective, optimum, rivals[0])
+    if labels := [s.label for n in objective.simulated for s in n.pool.strata[1:]]:
+        raise _outweighed(objective, optimum, labels[0])
     if has_stalled and optimum.interrupted:
         raise degenerate_error(objective, optimum.point)
     return optimum, sample

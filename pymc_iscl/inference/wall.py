@@ -12,8 +12,8 @@ from pymc_iscl.partition.grid import Targets
 from pymc_iscl.partition.paths import Tables, TunedPath
 from pymc_iscl.partition.records import StatisticsRecorder
 
-# In nats per posterior sd: the slope that is a wall with few parameters, and what it becomes.
-_STEEP, _SOFT = 12.0, 6.0
+# In nats per posterior sd: the slope that is softened, what it becomes, and one that is named.
+_STEEP, _SOFT, _SHEER = 12.0, 6.0, 50.0
 # In posterior sds: a wall this near is met by a trajectory, and one this near shapes the posterior.
 _MET, _CUTS = 6.0, 3.0
 _VALUES, _ROWS = 256, 16
@@ -75,7 +75,8 @@ def find_wall(normaliser: Normaliser, targets: Targets) -> Wall | None:
         return None
     # The slopes pivot where all the far points together would cost a tenth of the density.
     pivot, shares = level - np.log(10 * len(far) * normaliser.counts.sum()), _SOFT / slopes[far]
-    nearest = far[np.argsort(distances)][: sum(distances < _CUTS)]
+    cuts = (distances < _CUTS) & (slopes[far] > _SHEER)
+    nearest = far[cuts][np.argsort(distances[cuts])]
     labels = [pool.label_of(point) for point in points[nearest]] if pool else []
     points[far] = centre + shares[:, None] * (points[far] - centre)
     log_weights[far] = pivot + shares * (log_weights[far] - pivot)

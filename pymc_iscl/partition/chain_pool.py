@@ -23,7 +23,7 @@ SHORT_RUN = 3.0
 MAX_BYTES = 2**30
 _MAX_PAIRS = 2048
 _MAX_BISECTIONS = 12
-_MAX_PHASES, _MAX_HEAVY = 4, 64
+_MAX_PHASES, _MAX_HEAVY = 4, 200
 _SIDE_ANCHORS = 6
 # A point this many median distances out lies in another phase.
 _REMOTE = 12
@@ -32,6 +32,8 @@ _BRIDGE_SECONDS = 60
 _STRETCH = 1.5
 # In nats: what a heavy state must add to those known, and the depth at which a wall is shut.
 _GAIN, _SHUT = 2.0, 10.0
+# A value lies well beyond a wall if a heavy state leads by this many nats.
+_BEYOND = 1000.0
 
 LEFT_THE_DATA = (
     "every chain left the data for another phase. Use terms that saturate (in a network, gwesp "
@@ -66,6 +68,8 @@ class ChainPool:
         self.effort = 0.0
         self._spreads = np.ones(())
         self.extremes: list[Extreme] | None = None
+        # Heavy states in the main phase, which bound its Z from below.
+        self._floor: list[HeavyState] = []
 
     @property
     def main(self) -> Stratum:
@@ -113,6 +117,13 @@ class ChainPool:
         places = {extreme.label: self.point_of(extreme) for extreme in self.extremes or ()}
         places |= {stratum.label: stratum.centre for stratum in self.strata[1:]}
         return [None, *places][self._nearest(point[None], list(places.values()))[0]]
+
+    def rival_at(self, params: Params) -> str | None:
+        """The phase that outweighs the data's at some of the parameters (B, *core), if any."""
+        if len(self.strata) == 1:
+            return None
+        best = np.argmax([stratum.log_z(params) for stratum in self.strata], axis=0).max()
+        return self.strata[best].label if best else None
 
     def _chains_for(self, stratum: Stratum, rows: np.ndarray) -> list[State]:
         """Two chains for each entry of ``rows``."""
@@ -224,6 +235,12 @@ class ChainPool:
             rank = len(stratum.rows) * 9 // 10 if stratum is self.main else -1
             chosen = np.argsort(np.min(leads, axis=0))[rank]
             params = [p[[chosen]] for p in stratum.anchors]
+        heavy = [s.log_z(params)[0] for s in self.strata if s.is_heavy]
+        if stratum is self.main and heavy and self._floor:
+            floor = self._masses(self._floor, params).max()
+            if floor < max(heavy) - _BEYOND:
+                # Beyond a wall a bridge's chains would leave. A bound serves until anchors move in.
+                return None if stratum.tied else stratum.tie(params, LogZ(floor, _BEYOND))
         states = [state for group in stratum.states.values() for state in group]
         events, value = self.driver.simulator.events(states[:16]), [p[0] for p in params]
         log_z = bridge(self.driver.simulator, value, events, self.bridge_se, _BRIDGE_SECONDS, rng)
@@ -263,12 +280,18 @@ class ChainPool:
     def point_of(self, state: Extreme | HeavyState) -> np.ndarray:
         return self.recorder.keep(state.record[None, None])[0, 0]
 
+    def _masses(self, states: list[HeavyState], params: Params) -> np.ndarray:
+        """The log of each state's share of Z: (S, B)."""
+        log_phi = self.recorder.log_phi(np.array([self.point_of(s) for s in states]), params)
+        return log_phi.T + np.array([[state.log_multiplicity] for state in states])
+
     def _add_heavy(self, states: list[HeavyState], chained: list[Extreme], etas: Params) -> None:
         """Give a stratum of one point to each state that cuts off values which were open."""
         points = np.array([self.point_of(state) for state in states])
-        masses = self.recorder.log_phi(points, etas).T + [[s.log_multiplicity] for s in states]
+        masses = self._masses(states, etas)
         distances = abs(points - self.main.centre.astype(float)) / (self._spreads + 1)
         is_remote = distances.max(1) > _REMOTE
+        self._floor += [states[i] for i in np.flatnonzero(~is_remote)]
         # Chains from an extreme weigh its phase more exactly.
         is_chained = self._nearest(points, [self.point_of(extreme) for extreme in chained]) > 0
         usual = self.recorder.log_phi(self.main.centre[None], etas)[:, 0]
@@ -290,7 +313,8 @@ class ChainPool:
             self.extremes = self.simulator.extremes(rng)
         points = self.main.points.reshape(len(self.main.points), -1)
         if np.isfinite(points).all(1).any():
-            self._spreads = np.nanmedian(np.abs(points - self.main.centre.ravel()), axis=0)
+            # About the median distance, even if most of the chains have left for another phase.
+            self._spreads = 2 * np.nanquantile(abs(points - self.main.centre.ravel()), 0.25, axis=0)
         extremes = [e for e in self.extremes if e.event is not None and not e.is_dear]
         if isinstance(self.simulator, Family):
             middle = np.median(anchors[0], axis=0)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 
 import numpy as np
+from scipy.spatial import distance
 
 from pymc_iscl.distributions.ergm.features import Features, gain
 from pymc_iscl.distributions.ergm.formula import Formula
@@ -17,7 +18,7 @@ from pymc_iscl.graphs import chunks
 from pymc_iscl.simulation.base import HeavyState
 from pymc_iscl.simulation.generator import hot_loop, streams, uniform
 
-_SWEEPS, _PER_KIND = 8, 2
+_SWEEPS, _PER_KIND, _TANGENTS = 8, 2, 3
 # Steps along lists of neighbours: for one dyad, and for all the sweeps from one shape.
 _DYAD_WORK, _MAX_WORK = 4, 4e7
 # Relaxing may gain this many nats for each node, beyond what the data's phase gains.
@@ -47,6 +48,14 @@ def _sweep(
         if work < 0:
             return np.nan, -1.0
     return surprise, work
+
+
+def _far_apart(points: np.ndarray, count: int) -> np.ndarray:
+    """The first point, and then each time the one that is furthest from those chosen."""
+    scores, chosen = (points - points[0]) / (points.std(0) + 1e-12), [0]
+    for _ in range(count - 1):
+        chosen.append(int(distance.cdist(scores, scores[chosen]).min(1).argmax()))
+    return points[np.unique(chosen)]
 
 
 class Search:
@@ -105,7 +114,7 @@ class Search:
         kept = nodes.adjacency(ends[-1])[*start.T].sum()
         # Labellings are apart only while the shape stands out from the ties around it.
         stands = kept > 0.75 * len(start) and len(ends[-1]) - kept < (nodes.n_dyads - kept) / 4
-        if not (stands and isinstance(shapes, Motifs)):
+        if not (stands and isinstance(shapes, Motifs)) or len(start) == nodes.n_dyads:
             label, log_count = density_label(len(ends[-1]) / nodes.n_dyads), 0.0
         yield HeavyState(label, np.mean(records, 0), log_count + np.mean(surprises), ends[-1])
 
@@ -124,7 +133,12 @@ class Search:
             order = np.flatnonzero(is_first & (leads > -_MARGIN * (20 + len(self.formula.nodes))))
             order = order[np.argsort(abs(leads[order]))]
             firsts = np.sort(np.unique(winners[order], return_index=True)[1])
-            yield from ((winners[b], etas[b]) for b in order[firsts[:_PER_KIND]])
+            for winner in winners[order[firsts[:_PER_KIND]]]:
+                own = order[winners[order] == winner]
+                # A state's weight is a tangent to its phase's log Z, so a wall takes several.
+                count = _TANGENTS if leads[own].max() > 0 else 1
+                nearest = etas[own[: max(count, len(own) // 8)]]
+                yield from ((winner, eta) for eta in _far_apart(nearest, count))
 
     def __call__(self, etas: np.ndarray, rng: np.random.Generator) -> list[HeavyState]:
         found = [y for at in self._best_shapes(etas) for y in self._from_shape(*at, rng)]
