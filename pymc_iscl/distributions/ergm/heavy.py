@@ -5,7 +5,7 @@ probability q, the mean of phi(y) / q is Z. So 1 / q counts the graphs around y,
 """
 
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import islice
 
 import numpy as np
 from scipy.spatial import distance
@@ -63,7 +63,7 @@ class Search:
 
     def __init__(self, formula: Formula, typical: np.ndarray, complete: np.ndarray | None) -> None:
         self.formula, self.typical = formula, typical
-        self.catalogue = Catalogue(formula, complete)
+        self.catalogue = Catalogue(formula, complete, len(typical) / formula.nodes.n_dyads)
         self.usual = formula.measure(typical)[0]
         self.far = np.flatnonzero(self._is_far(self.catalogue.records))
 
@@ -93,10 +93,22 @@ class Search:
     def _like_the_data(self, eta: np.ndarray, rng: np.random.Generator) -> Iterator[HeavyState]:
         yield HeavyState("the empty graph", self.catalogue.empty, 0.0, self.typical[:0])
         yield HeavyState("a graph like the data", self.usual, 0.0, self.typical)
+        records, log_counts = self.catalogue.records, self.catalogue.log_counts
+        if not self._is_far(records[-2]) and np.isfinite(records[-2]).all():
+            yield HeavyState("a graph like the data", records[-2], log_counts[-2])
         if self._can_relax(len(self.typical)):
             for ties, record, surprise in islice(self._relax(self.typical, eta, rng), 1):
                 if not self._is_far(record):
                     yield HeavyState("a graph like the data", record, surprise, ties)
+
+    def _is_reached(self, records: np.ndarray, eta: np.ndarray, rng: np.random.Generator) -> bool:
+        """Whether sweeps from the data come to such records (n, K) too."""
+        own = np.array([record for _, record, _ in self._relax(self.typical, eta, rng)])
+        if len(own) < 2:
+            return False
+        own = own[len(own) // 2 :]
+        scale = own.std(0) + np.sqrt(abs(own.mean(0) - self.catalogue.empty) + 1)
+        return bool(np.all(abs(records.mean(0) - own.mean(0)) < _FAR * scale))
 
     def _from_shape(
         self, index: int, eta: np.ndarray, rng: np.random.Generator
@@ -106,7 +118,10 @@ class Search:
         label, sweeps, start = shapes.label(s), [], None
         if self._can_relax(catalogue.n_ties[index]):
             start = shapes.ties(s, nodes.directed, rng)
-            sweeps = list(takewhile(lambda y: self._is_far(y[1]), self._relax(start, eta, rng)))
+            for sweep in self._relax(start, eta, rng):
+                if not self._is_far(sweep[1]):
+                    return
+                sweeps.append(sweep)
         if not sweeps or start is None:
             yield HeavyState(label, catalogue.records[index], log_count, start)
             return
@@ -115,7 +130,9 @@ class Search:
         # Labellings are apart only while the shape stands out from the ties around it.
         stands = kept > 0.75 * len(start) and len(ends[-1]) - kept < (nodes.n_dyads - kept) / 4
         if not (stands and isinstance(shapes, Motifs)) or len(start) == nodes.n_dyads:
-            label, log_count = density_label(len(ends[-1]) / nodes.n_dyads), 0.0
+            label, log_count = density_label(density := len(ends[-1]) / nodes.n_dyads), 0.0
+            if density < 0.5 and self._is_reached(np.array(records), eta, rng):
+                return
         yield HeavyState(label, np.mean(records, 0), log_count + np.mean(surprises), ends[-1])
 
     def _best_shapes(self, etas: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -127,7 +144,11 @@ class Search:
             blocks = chunks(len(etas), len(own))
             winners = np.concatenate([(etas[b] @ gains.T + log_counts).argmax(1) for b in blocks])
             # The ties around a shape weigh about as much as the data's phase, so both are left out.
-            best.append((own[winners], (etas * gains[winners]).sum(1) + log_counts[winners]))
+            leads = (etas * gains[winners]).sum(1) + log_counts[winners]
+            if kind == "random":
+                usual = etas @ (catalogue.records[-2] - catalogue.empty) + catalogue.log_counts[-2]
+                leads -= np.fmax(usual, 0)
+            best.append((own[winners], leads))
         for winners, leads in best:
             is_first = np.max([other for _, other in best], 0) <= np.maximum(leads, 0)
             order = np.flatnonzero(is_first & (leads > -_MARGIN * (20 + len(self.formula.nodes))))

@@ -188,10 +188,11 @@ class RandomGraphs:
 class Catalogue:
     """Shapes, with their statistics (S, K) averaged over their labellings, and log counts (S,).
 
-    By Jensen's inequality, Z is at least exp(eta . statistics + log count) for each.
+    By Jensen's inequality, Z is at least exp(eta . statistics + log count) for each. The last
+    two are the random graph of the data's ``density``, and the complete graph.
     """
 
-    def __init__(self, formula: Formula, complete: np.ndarray | None) -> None:
+    def __init__(self, formula: Formula, complete: np.ndarray | None, density: float) -> None:
         rng, nodes, n = np.random.default_rng(0), formula.nodes, len(formula.nodes)
         self.empty = formula.measure(_NO_TIES)[0]
         is_custom, groups = any(part.custom for part in formula.parts), _groups(formula)
@@ -218,7 +219,7 @@ class Catalogue:
                 records += n_ties[:, a, b, None] * changes[key]
             add(motifs, records, n_ties.sum((1, 2)), motifs.log_labellings())
 
-        p = np.r_[special.expit(np.linspace(-np.log(n), 3, count)), 1]
+        p = np.r_[special.expit(np.linspace(-np.log(n), 3, count)), density, 1]
         random, n_ties = RandomGraphs(n, p), nodes.n_dyads * p
         sums = np.outer(n_ties, _mean_change(formula, groups[0], groups[0], rng))
         entropy = nodes.n_dyads * (special.entr(p) + special.entr(1 - p))

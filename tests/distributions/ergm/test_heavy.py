@@ -30,7 +30,7 @@ def heaviest(family, eta, rng):
 @pytest.mark.parametrize("directed", [False, True])
 def test_the_closed_forms_are_the_statistics_of_the_shapes(directed, rng):
     formula = family_of(EITHER + (DIRECTED if directed else UNDIRECTED), 13, directed).formula
-    catalogue = Catalogue(formula, formula.complete())
+    catalogue = Catalogue(formula, formula.complete(), 0.2)
     for index, record in enumerate(catalogue.records):
         shapes, s = catalogue[index]
         count = 1 if isinstance(shapes, Motifs) else 60
@@ -41,7 +41,7 @@ def test_the_closed_forms_are_the_statistics_of_the_shapes(directed, rng):
 
 def test_the_labellings_are_counted(rng):
     formula = family_of([ergm.edges()], 6).formula
-    catalogue = Catalogue(formula, formula.complete())
+    catalogue = Catalogue(formula, formula.complete(), 0.2)
     for index in np.flatnonzero(catalogue.kinds != "random"):
         shapes, s = catalogue[index]
         seen = {formula.nodes.adjacency(shapes.ties(s, False, rng)).tobytes() for _ in range(700)}
@@ -86,5 +86,15 @@ def test_no_state_outweighs_z(rng):
     states = [state for eta in etas for state in family.heavy_states(eta[None], rng)]
     masses = np.array([etas @ state.record + state.log_multiplicity for state in states])
     # The bound is random: it is k nats too high with a probability below exp(-k).
-    assert len(states) > 200 and np.all(masses < log_z + 4)
+    assert len(states) > 100 and np.all(masses < log_z + 4)
     assert np.median(log_z - masses.max(0)) < 0.5
+
+
+def test_the_tail_of_the_datas_phase_is_no_heavy_state(rng):
+    """Taken for another phase, it would cut the pool's own points away."""
+    terms = [ergm.edges(), ergm.gwesp(0.5), ergm.gwdsp(0.5)]
+    ties = np.array(nx.gnm_random_graph(300, 374, seed=3).edges, np.int32)
+    family = iscl.ERGM.dist(np.zeros(3), terms, nodes=300, typical=ties).owner.op.term.family
+    for _ in range(5):
+        etas = rng.normal([-4.5, 0, -0.01], [0.1, 0.3, 0.002], (50, 3))
+        assert not [s.label for s in family.heavy_states(etas, rng) if "density" in s.label]
