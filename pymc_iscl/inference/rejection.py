@@ -14,7 +14,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_iscl.distributions.normaliser import Normaliser
-from pymc_iscl.inference.check import flat_draws
+from pymc_iscl.inference.check import draws_as_sample, flat_draws
 from pymc_iscl.inference.extra_draws import is_cheap
 from pymc_iscl.inference.objective import Objective
 from pymc_iscl.inference.wall import Wall, find_wall, terms_of
@@ -50,19 +50,19 @@ def _select(idata: xr.DataTree, chosen: np.ndarray, log_ratios: np.ndarray) -> x
     return idata
 
 
-def run_within_walls(
+def _walls(objective: Objective, points: np.ndarray) -> dict[Normaliser, Wall]:
+    # In a mixture the slope varies from point to point, and log Z alone does not give the density.
+    terms = objective.terms_at(points)
+    return {n: wall for n, at, slope in terms if len(slope) == 1 and (wall := find_wall(n, at))}
+
+
+def _run_softened(
     objective: Objective,
-    points: np.ndarray,
+    walls: dict[Normaliser, Wall],
     run: Callable[[dict[str, Any]], xr.DataTree],
     kwargs: dict[str, Any],
     rng: np.random.Generator,
 ) -> xr.DataTree:
-    """``run(kwargs)``, without divergences at the walls near some points of the posterior."""
-    # A user's step holds a graph of its own.
-    can_soften = kwargs.get("step") is None and any(map(terms_of, objective.normalisers))
-    terms = objective.terms_at(points) if can_soften else []
-    # In a mixture the slope varies from point to point, and log Z alone does not give the density.
-    walls = {n: wall for n, at, slope in terms if len(slope) == 1 and (wall := find_wall(n, at))}
     if not walls:
         return run(kwargs)
     draws, options = kwargs["draws"], kwargs.copy()
@@ -91,3 +91,23 @@ def run_within_walls(
             return idata
         length = ceil(1.5 * length * draws / max(count, 0.5))
     return run(kwargs)
+
+
+def run_within_walls(
+    objective: Objective,
+    points: np.ndarray,
+    run: Callable[[dict[str, Any]], xr.DataTree],
+    kwargs: dict[str, Any],
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    """``run(kwargs)``, without divergences at the walls near some points of the posterior."""
+    # A user's step holds a graph of its own.
+    if kwargs.get("step") is not None or not any(map(terms_of, objective.normalisers)):
+        return run(kwargs)
+    idata = _run_softened(objective, _walls(objective, points), run, kwargs, rng)
+    posterior, stats = idata["posterior"].to_dataset(), idata["sample_stats"]
+    if not np.any(stats.get("diverging", False)) or posterior.sizes["draw"] < kwargs["draws"]:
+        return idata
+    # The points may have been far narrower than the posterior, as around a mode on a wall.
+    walls = _walls(objective, draws_as_sample(objective, posterior, rng).points)
+    return _run_softened(objective, walls, run, kwargs, rng) if walls else idata

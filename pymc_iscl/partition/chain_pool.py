@@ -285,6 +285,11 @@ class ChainPool:
         log_phi = self.recorder.log_phi(np.array([self.point_of(s) for s in states]), params)
         return log_phi.T + np.array([[state.log_multiplicity] for state in states])
 
+    def _are_near(self, points: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """Whether points (M, K) are far nearer to a place than it is to the main centre."""
+        gap = abs(place - self.main.centre.astype(float))
+        return (abs(points - place.astype(float)) <= gap / 4 + 3 * self._spreads).all(1)
+
     def _add_heavy(self, states: list[HeavyState], chained: list[Extreme], etas: Params) -> None:
         """Give a stratum of one point to each state that cuts off values which were open."""
         points = np.array([self.point_of(state) for state in states])
@@ -292,8 +297,13 @@ class ChainPool:
         distances = abs(points - self.main.centre.astype(float)) / (self._spreads + 1)
         is_remote = distances.max(1) > _REMOTE
         self._floor += [states[i] for i in np.flatnonzero(~is_remote)]
-        # Chains from an extreme weigh its phase more exactly.
-        is_chained = self._nearest(points, [self.point_of(extreme) for extreme in chained]) > 0
+        # Chains weigh a phase more exactly: its own, or the main ones if they pass in and out.
+        places = [stratum.centre for stratum in self.strata[1:] if not stratum.is_heavy]
+        corners = [self.point_of(extreme) for extreme in chained]
+        places += [corner for corner in corners if self._are_near(self.main.points, corner).any()]
+        is_chained = np.any(
+            [np.zeros(len(points), bool), *(self._are_near(points, p) for p in places)], 0
+        )
         usual = self.recorder.log_phi(self.main.centre[None], etas)[:, 0]
         own = np.vstack([usual, masses[~is_remote]]).max(0)
         heavy = [stratum.log_z(etas) for stratum in self.strata if stratum.is_heavy]
@@ -316,13 +326,12 @@ class ChainPool:
             # About the median distance, even if most of the chains have left for another phase.
             self._spreads = 2 * np.nanquantile(abs(points - self.main.centre.ravel()), 0.25, axis=0)
         extremes = [e for e in self.extremes if e.event is not None and not e.is_dear]
+        found: list[HeavyState] = []
         if isinstance(self.simulator, Family):
             middle = np.median(anchors[0], axis=0)
             etas = np.vstack([anchors[0], middle + _STRETCH * (anchors[0] - middle)])
             found = self.simulator.heavy_states(etas, rng)
             extremes += [Extreme(s.label, s.record, s.event) for s in found if not s.is_phase]
-            if whole := [state for state in found if state.is_phase]:
-                self._add_heavy(whole, extremes, [etas])
         # Extremes that are alike by symmetry, as colours without a field are, need one search.
         for extreme in reversed({e.record.tobytes(): e for e in reversed(extremes)}.values()):
             if extreme.label in [stratum.label for stratum in self.strata]:
@@ -336,8 +345,11 @@ class ChainPool:
             if self.driver.temper(main + phase.states):
                 self._restart()
                 return True
-            if phase.is_remote and self.phase_of(phase.centre[None])[0] == 0:
+            others = [stratum.centre for stratum in self.strata[1:] if not stratum.is_heavy]
+            if phase.is_remote and self._nearest(phase.centre[None], others)[0] == 0:
                 self._add_phase(extreme.label, phase, rng)
+        if whole := [state for state in found if state.is_phase]:
+            self._add_heavy(whole, extremes, [etas])
         return False
 
     def extend(

@@ -18,7 +18,7 @@ from pymc_iscl.graphs import chunks
 from pymc_iscl.simulation.base import HeavyState
 from pymc_iscl.simulation.generator import hot_loop, streams, uniform
 
-_SWEEPS, _PER_KIND, _TANGENTS = 8, 2, 3
+_SWEEPS, _PER_KIND, _TANGENTS = 8, 3, 3
 # Steps along lists of neighbours: for one dyad, and for all the sweeps from one shape.
 _DYAD_WORK, _MAX_WORK = 4, 4e7
 # Relaxing may gain this many nats for each node, beyond what the data's phase gains.

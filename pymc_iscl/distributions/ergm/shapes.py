@@ -29,8 +29,9 @@ class Motifs:
     copies: np.ndarray
 
     @property
-    def kind(self) -> str:
-        return "hubs" if self.sizes[0, 1] else "cliques"
+    def kinds(self) -> np.ndarray:
+        kind = "hubs" if self.sizes[0, 1] else "cliques"
+        return np.where(self.copies > 1, f"many {kind}", kind)
 
     def label(self, s: int) -> str:
         (core, rim), copies = self.sizes[s], self.copies[s]
@@ -162,7 +163,10 @@ class RandomGraphs:
 
     n: int
     densities: np.ndarray
-    kind = "random"
+
+    @property
+    def kinds(self) -> np.ndarray:
+        return np.full(len(self.densities), "random")
 
     def label(self, s: int) -> str:
         return density_label(self.densities[s])
@@ -206,7 +210,7 @@ class Catalogue:
                 ties = shapes.ties(s, nodes.directed, rng) if is_small else None
                 records[s] = np.nan if ties is None else formula.measure(ties)[0]
             self._parts += [(shapes, s) for s in range(len(records))]
-            columns.append((records, *others, [shapes.kind] * len(records)))
+            columns.append((records, *others, shapes.kinds))
 
         count = _MEASURED_SIZES if is_custom else _SIZES
         for motifs in _all_motifs(formula, groups[: 1 if is_custom else None], count):
