@@ -57,7 +57,6 @@ def sample_directly(
     quiet: bool = False,
     nuts: dict[str, Any],
     var_names: Any = None,
-    thin: int = 1,
 ) -> xr.DataTree:
     import nutpie  # Slow to import.
     from nutpie.compiled_pyfunc import from_pyfunc
@@ -71,8 +70,7 @@ def sample_directly(
     if not 0 < nuts.get("target_accept", 0.8) < 1:
         raise ValueError(f"target_accept must be in (0, 1), got {nuts['target_accept']}.")
     if not quiet:
-        again = f"; the chains mix slowly, so keeping 1 draw in {thin} of a longer run"
-        _log.info(f"NUTS[nutpie]: {model.free_RVs}{again * (thin > 1)}")
+        _log.info(f"NUTS[nutpie]: {model.free_RVs}")
     variables = Variables(model, rng)
     first, density = variables.flat(start), compile_density(variables)
     # nutpie refuses a start at which a slope is exactly zero, as it can be at a mode.
@@ -87,13 +85,13 @@ def sample_directly(
         make_initial_point_fn=lambda _: first,
     )
     progress = NutpieProgressBarManager(
-        chains=chains, draws=draws * thin, progressbar=False if quiet else progressbar
+        chains=chains, draws=draws, progressbar=False if quiet else progressbar
     )
     began = time.time()
     with progress, threadpool_limits(max(1, cores // chains)):
         idata = nutpie.sample(
             compiled,
-            draws=draws * thin,
+            draws=draws,
             tune=1 if tune == 0 else tune,
             chains=chains,
             cores=cores,
@@ -105,15 +103,10 @@ def sample_directly(
         )
     elapsed, idata = time.time() - began, finished(idata, "point")
     points = idata["posterior"]["point"].values
-    kept = np.arange(points.shape[1])[::thin]
-    idata = idata.isel(draw=kept, missing_dims="ignore")
-    idata["sample_stats"] = (
-        idata["sample_stats"]
-        .to_dataset()
-        .assign_coords(chain=range(len(points)), draw=kept // thin)
-    )
-    idata["posterior"] = posterior_at(variables, points[:, kept], var_names)
+    stats = idata["sample_stats"].to_dataset()
+    idata["sample_stats"] = stats.assign_coords(chain=range(len(points)))
+    idata["posterior"] = posterior_at(variables, points, var_names)
     patch_nutpie_idata(idata, model, sampling_time=elapsed)
-    if points.shape[:2] != (chains, draws * thin):
+    if points.shape[:2] != (chains, draws):
         idata["posterior"].attrs["interrupted"] = 1
     return idata

@@ -1,6 +1,5 @@
 """Run ``pm.sample`` from a given point, without the jitter that would leave the pool behind."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ from pymc_iscl.inference.direct_nuts import ARGUMENTS, finished, sample_directly
 _LOW_RANK_SIZE, _EIGENVALUE_CUTOFF = 64, 1.5
 # nutpie's default for a diagonal metric. It doubles that for a low-rank one, to no gain here.
 _TUNE = 400
-# Occasional short steps free a chain from a narrow place.
-_WIDE_JITTER = 0.8
 _ANY_METRIC = frozenset({"target_accept", "max_treedepth", "maxdepth"})
 
 
@@ -55,9 +52,7 @@ def run_nuts(
     start: dict[str, np.ndarray],
     rng: np.random.Generator,
     kwargs: dict[str, Any],
-    thinning: Callable[[xr.DataTree], int] = lambda _: 1,
 ) -> xr.DataTree:
-    """``thinning`` says of a run how many times longer it should be, to keep as many draws."""
     sampler, options = _sampler(model, kwargs), kwargs.copy()
     nuts = options["nuts"] = dict(kwargs.get("nuts") or {})
     options.pop("compute_convergence_checks", None)
@@ -70,11 +65,7 @@ def run_nuts(
     if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
-        idata = sample_directly(model, start, rng, **options)
-        if idata["posterior"].attrs.get("interrupted") or (thin := thinning(idata)) == 1:
-            return idata
-        options["nuts"] = {"step_size_jitter": _WIDE_JITTER} | nuts
-        return sample_directly(model, start, rng, thin=thin, **options)
+        return sample_directly(model, start, rng, **options)
 
     options["initvals"] = _with_start(start, kwargs.get("initvals"))
     if sampler == "nutpie":

@@ -50,6 +50,10 @@ def _select(idata: xr.DataTree, chosen: np.ndarray, log_ratios: np.ndarray) -> x
     return idata
 
 
+def _was_interrupted(idata: xr.DataTree, draws: int) -> bool:
+    return "interrupted" in idata["posterior"].attrs or idata["posterior"].sizes["draw"] < draws
+
+
 def _walls(objective: Objective, points: np.ndarray) -> dict[Normaliser, Wall]:
     # In a mixture the slope varies from point to point, and log Z alone does not give the density.
     terms = objective.terms_at(points)
@@ -80,8 +84,7 @@ def _run_softened(
             np.flatnonzero(a) for a in rng.random(ratios.shape) < np.exp(ratios - ratios.max())
         ]
         count = min(draws, *map(len, accepted))
-        was_interrupted = ratios.shape[1] < length
-        if count == draws or was_interrupted:
+        if count == draws or _was_interrupted(idata, length):
             chosen = np.array(
                 [own[np.arange(count) * len(own) // max(count, 1)] for own in accepted]
             )
@@ -106,7 +109,7 @@ def run_within_walls(
         return run(kwargs)
     idata = _run_softened(objective, _walls(objective, points), run, kwargs, rng)
     posterior, stats = idata["posterior"].to_dataset(), idata["sample_stats"]
-    if not np.any(stats.get("diverging", False)) or posterior.sizes["draw"] < kwargs["draws"]:
+    if not np.any(stats.get("diverging", False)) or _was_interrupted(idata, kwargs["draws"]):
         return idata
     # The points may have been far narrower than the posterior, as around a mode on a wall.
     walls = _walls(objective, draws_as_sample(objective, posterior, rng).points)

@@ -83,7 +83,7 @@ def _sample_exactly(
 ) -> tuple[xr.DataTree, Start, str, Any]:
     """The draws, the start, whose estimate that was, and the ``initvals`` that overrode it."""
     with restored_on_failure(model):
-        with activity("Fitting pools", kwargs["progressbar"] and not kwargs.get("quiet")):
+        with activity("Fitting pools", kwargs["progressbar"], kwargs.get("quiet")):
             objective = Objective(model, "posterior", rng)
             variables = objective.variables
             given = variables.natural(variables.initial) | start.params if start else None

@@ -68,11 +68,3 @@ def test_a_failure_inside_the_density_is_a_divergence(rng):
 def test_bad_sampler_arguments(bad, rng):
     with pytest.raises(ValueError, match=next(iter(bad))):
         run_nuts(*labelled_model(), rng, SMALL | bad)
-
-
-def test_a_thinned_run_keeps_the_form_and_the_draws_of_a_plain_one(rng):
-    model, start = labelled_model()
-    plain, thinned = (run_nuts(model, start, rng, SMALL, lambda _, k=k: k) for k in (1, 3))
-    for group in ("posterior", "sample_stats"):
-        assert thinned[group].coords.to_dataset().equals(plain[group].coords.to_dataset())
-    assert not np.isnan(thinned["posterior"]["grid"]).any()
