@@ -134,6 +134,9 @@ class Search:
             if density < 0.5 and self._is_reached(np.array(records), eta, rng):
                 return
         yield HeavyState(label, np.mean(records, 0), log_count + np.mean(surprises), ends[-1])
+        if log_count:
+            # Elsewhere along the wall, the ties around the shape may cost more than they bring.
+            yield HeavyState(label, catalogue.records[index], log_count, start)
 
     def _best_shapes(self, etas: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Of each kind, the shapes that come nearest to just outweighing the data, and where."""
