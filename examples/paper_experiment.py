@@ -14,8 +14,9 @@ import pytensor.tensor as pt
 from matplotlib import pyplot
 from scipy.stats import norm
 
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.estimators import FORMS, log_mean, point_costs
-from pymc_iscl.graphs import ArrayFunction, chunks
+from pymc_iscl.numerics.arrays import chunks
 
 TRUTH, N, SIGMA_2 = 1.5, 10, 5.0
 SIGMAS = (0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 3, 5, 8)

@@ -1,7 +1,6 @@
 """Bayesian inference in PyMC for models whose normalising constant is unknown."""
 
-from pymc_iscl import caches as caches  # Before any kernel is defined.
-from pymc_iscl import errors, estimators, supports
+from pymc_iscl.backend import caches as caches
 from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.com_poisson import COMPoisson
 from pymc_iscl.distributions.ergm import ERGM
@@ -13,22 +12,24 @@ from pymc_iscl.distributions.strauss import Strauss
 from pymc_iscl.distributions.unnormalized import Unnormalized
 from pymc_iscl.errors import ISCLError
 from pymc_iscl.estimators.expression import cost
-from pymc_iscl.inference.compare import compare_estimates
-from pymc_iscl.inference.diagnose import diagnose, summary
-from pymc_iscl.inference.estimate import Estimate
-from pymc_iscl.inference.evidence import Evidence, log_evidence
-from pymc_iscl.inference.explore import evaluate_grid, high_probability_region, laplace
-from pymc_iscl.inference.fit import fit
-from pymc_iscl.inference.latent import LatentGibbs
-from pymc_iscl.inference.prepare import prepare
-from pymc_iscl.inference.sample import sample
-from pymc_iscl.inference.saving import load_pools, save_pools
-from pymc_iscl.inference.simulate import simulate
-from pymc_iscl.partition.moving import MovingProposal
-from pymc_iscl.partition.optimal import OptimalProposal, optimal_pool
-from pymc_iscl.partition.pool import Pool
+from pymc_iscl.estimators.proposals.moving import MovingProposal
+from pymc_iscl.estimators.proposals.optimal import OptimalProposal, optimal_pool
+from pymc_iscl.inference.fitting.compare import compare_estimates
+from pymc_iscl.inference.fitting.estimate import Estimate
+from pymc_iscl.inference.fitting.fit import fit
+from pymc_iscl.inference.fitting.grid import evaluate_grid
+from pymc_iscl.inference.fitting.laplace import high_probability_region, laplace
+from pymc_iscl.inference.results.diagnose import diagnose, summary
+from pymc_iscl.inference.results.evidence import Evidence, log_evidence
+from pymc_iscl.inference.results.goodness_of_fit import goodness_of_fit
+from pymc_iscl.inference.results.saving import load_pools, save_pools
+from pymc_iscl.inference.results.simulate import simulate
+from pymc_iscl.inference.sampling.prepare import prepare
+from pymc_iscl.inference.sampling.sample import sample
+from pymc_iscl.inference.steps.gibbs import LatentGibbs
 from pymc_iscl.plots import plot_coverage, plot_errors, plot_estimates, plot_grid
-from pymc_iscl.plots.goodness_of_fit import goodness_of_fit, plot_goodness_of_fit
+from pymc_iscl.plots.goodness_of_fit import plot_goodness_of_fit
+from pymc_iscl.pools.given import Pool
 
 __all__ = [
     "ERGM",

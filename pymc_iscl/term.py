@@ -10,17 +10,17 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.relabelling import Relabelling
 from pymc_iscl.energy.statistics import StatisticsOf
-from pymc_iscl.graphs import ArrayFunction
-from pymc_iscl.partition.automatic import needs_chains, plan_for, plan_for_data
-from pymc_iscl.partition.fixed import GivenPlan
-from pymc_iscl.partition.fused import FusedLogZ
-from pymc_iscl.partition.grid import Plan, Targets
-from pymc_iscl.partition.pool import Pool
-from pymc_iscl.simulation.automatic import simulator_for
+from pymc_iscl.pools.base import Plan, Targets
+from pymc_iscl.pools.given import Pool
+from pymc_iscl.pools.log_z.fused import FusedLogZ
+from pymc_iscl.pools.quadrature.choose import needs_chains, plan_for, plan_for_data
+from pymc_iscl.pools.quadrature.fixed import GivenPlan
 from pymc_iscl.simulation.base import Simulator
+from pymc_iscl.simulation.choose import simulator_for
 from pymc_iscl.simulation.family import Family
 from pymc_iscl.supports import Support
 from pymc_iscl.supports.statistics import Statistics

@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 from scipy.special import logsumexp
 
 from pymc_iscl.energy import Energy, Signature
-from pymc_iscl.simulation.automatic import simulator_for
+from pymc_iscl.simulation.choose import simulator_for
 from tests.frequencies import repeated
 
 

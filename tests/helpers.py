@@ -5,10 +5,10 @@ import pymc as pm
 import pytensor
 
 import pymc_iscl as iscl
-from pymc_iscl.graphs import ArrayFunction
-from pymc_iscl.inference.accuracy import Sample
-from pymc_iscl.inference.adapt import adapt
-from pymc_iscl.inference.objective import Objective
+from pymc_iscl.backend.evaluate import ArrayFunction
+from pymc_iscl.inference.adaptation.adapt import adapt
+from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.normalisers.error import PosteriorSample
 
 QUIET = {"random_seed": 1, "progressbar": False}
 # For graphs that run a few times: no compiler.
@@ -28,13 +28,13 @@ def value_of(graph):
 def adapted(model, seed=0):
     """The model's objective with its pools fitted, and points that span its posterior."""
     rng = np.random.default_rng(seed)
-    objective = Objective(model, "posterior", rng)
+    objective = LogDensity(model, "posterior", rng)
     return objective, adapt(objective, 0.05, rng).points
 
 
 def largest_shift(points, errors):
     """How far errors in the log posterior at the points move its means and sds, in sds."""
-    return np.abs(Sample.of_points(points).response(np.asarray(errors)[None])).max()
+    return np.abs(PosteriorSample.of_points(points).response(np.asarray(errors)[None])).max()
 
 
 def shift_against_log_z(model, exact_log_z):
@@ -48,7 +48,7 @@ def shift_against_log_z(model, exact_log_z):
 def shift_against_model(model, twin):
     """The same, given a twin model that is normalised exactly."""
     objective, points = adapted(model)
-    exact = Objective(twin, "posterior", np.random.default_rng(0))
+    exact = LogDensity(twin, "posterior", np.random.default_rng(0))
     return largest_shift(points, [objective(point)[0] - exact(point)[0] for point in points])
 
 

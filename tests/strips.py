@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_iscl.distributions.fields.graphs import lattice_edges
+from pymc_iscl.distributions.fields.edges import lattice_edges
 from pymc_iscl.distributions.fields.potts_family import PottsFamily
 from tests.frequencies import last_events
 

@@ -9,36 +9,47 @@ import pytest
 import pymc_iscl as iscl
 
 PACKAGE = Path(iscl.__file__).parent
+# A folder imports only from those before it. Those in one tuple do not import each other.
 LAYERS = [
-    *("errors", "caches", "numpy_ops", "graphs", "distinct", "in_python", "supports", "energy"),
-    *(
-        "simulation",
-        "partition",
-        "term",
-        "estimators",
-        "distributions",
-        "inference",
-        "plots",
-        "__init__",
-    ),
+    *("errors", "arguments", "numerics", "backend", "supports", "energy", "simulation"),
+    *("pools", "pools.log_z", ("pools.quadrature", "pools.mcmc"), "term"),
+    ("normalisers", "estimators"),
+    *("distributions.core", "distributions", "inference", "inference.model", "inference.steps"),
+    *("inference.costs", "inference.adaptation", "inference.fitting", "inference.sampling"),
+    *("inference.results", "plots", "extending", "__init__"),
 ]
+RANKS = {
+    name: rank
+    for rank, names in enumerate(LAYERS)
+    for name in (names if isinstance(names, tuple) else [names])
+}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text())
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imported_layers(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def layer_of(module):
+    return max((name for name in RANKS if f"{module}.".startswith(f"{name}.")), key=len)
+
+
+def imports_of(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            parts = [(prefix + alias.name).split(".") for alias in node.names]
-            yield from (each[1] for each in parts if each[0] == "pymc_iscl")
+            yield from (prefix + alias.name for alias in node.names)
 
 
-def test_a_module_imports_only_from_its_layer_and_those_above():
+def own_imports(tree):
+    return [n.removeprefix("pymc_iscl.") for n in imports_of(tree) if n.startswith("pymc_iscl.")]
+
+
+def test_a_module_imports_only_from_its_layer_and_those_before():
     upward = [
-        (str(path.relative_to(PACKAGE)), layer)
-        for path in PACKAGE.rglob("*.py")
-        for layer in imported_layers(path)
-        if LAYERS.index(layer)
-        > LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        (module, name)
+        for module, tree in MODULES.items()
+        for name in own_imports(tree)
+        if layer_of(name) != layer_of(module) and RANKS[layer_of(name)] >= RANKS[layer_of(module)]
     ]
     assert not upward
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.labels import (
+from pymc_iscl.distributions.core.family import FamilyDistribution
+from pymc_iscl.distributions.core.labels import (
     Labels,
     aligned,
     as_floats,
@@ -17,7 +17,7 @@ from pymc_iscl.distributions.labels import (
     is_default,
     last_labels,
 )
-from pymc_iscl.distributions.parameters import as_float_tensor
+from pymc_iscl.distributions.core.parameters import as_float_tensor
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.simulation.base import State
 from pymc_iscl.simulation.family import Family

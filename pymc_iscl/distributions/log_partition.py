@@ -7,11 +7,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.distributions.site import Site
+from pymc_iscl.distributions.core.marker import TermMarker
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.trace import as_parameter
-from pymc_iscl.partition.general import log_z_graph
-from pymc_iscl.partition.pool import Pool
+from pymc_iscl.pools.given import Pool
+from pymc_iscl.pools.log_z.graph import log_z_graph
 from pymc_iscl.supports import Support
 from pymc_iscl.term import Term
 
@@ -76,4 +76,4 @@ def log_partition(
     tables = map(pt.constant, (pool.points, pool.log_weights))
     nothing = pt.constant(np.full(event_shape, np.nan))
     logp = term.log_phi(nothing, tensors) - log_z_graph(energy, tensors, *tables)
-    return -Site(term)(logp, logp.sum(), nothing, *tensors)
+    return -TermMarker(term)(logp, logp.sum(), nothing, *tensors)

@@ -6,163 +6,23 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point
-from pymc.distributions.transforms import _default_transform
-from pymc.logprob.abstract import _logcdf, _logprob
-from pytensor.compile import optdb
-from pytensor.graph import Apply, Constant, FunctionGraph, Variable, node_rewriter
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_iscl.distributions.labels import follow
-from pymc_iscl.distributions.normaliser import Normaliser
-from pymc_iscl.distributions.observed import convert_observed
-from pymc_iscl.distributions.site import Site
-from pymc_iscl.distributions.stamp import (
-    Stamp,
-    calling_model,
-    data_of,
-    digest,
-    one_while_unchanged,
-    without_z,
+from pymc_iscl.distributions.core.labels import follow
+from pymc_iscl.distributions.core.observed import convert_observed
+from pymc_iscl.distributions.core.random_variable import (
+    UnnormalizedRV,
+    random_variable,
 )
-from pymc_iscl.distributions.unprepared import DrawEvents, OnDemandLogZ, Source
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.relabelling import find_relabelling
 from pymc_iscl.energy.trace import as_parameter
-from pymc_iscl.errors import UnsupportedError
-from pymc_iscl.graphs import evaluate, is_data
-from pymc_iscl.partition.fixed import points_in_support
-from pymc_iscl.partition.general import log_z_graph
-from pymc_iscl.partition.pool import Pool
+from pymc_iscl.pools.given import Pool
 from pymc_iscl.supports import Permutations, Support
 from pymc_iscl.supports.base import check_support
 from pymc_iscl.term import Term
-
-type Prepared = tuple[tuple[Stamp, Normaliser], ...]
-
-
-class UnnormalizedRV(RandomVariable):
-    """A term's random variable. `prepare` gives a model's nodes a new op, with ``prepared`` pools.
-
-    Copies of a model have nodes of their own, so preparing one leaves the others as they were.
-    """
-
-    name = "unnormalized"
-    _print_name = ("Unnormalized", "\\operatorname{Unnormalized}")
-    __props__ = (*RandomVariable.__props__, "term", "prepared")
-
-    def __init__(self, *, term: Term, prepared: Prepared = (), **kwargs: Any) -> None:
-        self.term, self.prepared = term, prepared
-        signature = Signature(term.energy.signature.param_ndims, len(term.value_support.shape))
-        defaults = {"signature": str(signature), "dtype": term.value_support.dtype}
-        super().__init__(**(defaults | kwargs))
-
-    def __str__(self) -> str:
-        return f'unnormalized_rv{{"{self.signature}"}}'
-
-    def _supp_shape_from_params(self, *_: Any, **__: Any) -> tuple[int, ...]:
-        return self.term.value_support.shape
-
-    def rng_fn(self, rng: np.random.Generator, *args: Any) -> np.ndarray:
-        return Source(self.term).draw(args[:-1], args[-1], rng)
-
-
-def _log_z_unprepared(
-    op: UnnormalizedRV, value: TensorVariable, params: Sequence[TensorVariable]
-) -> TensorVariable:
-    term = op.term
-    if (exact := term.exact_log_z(params)) is not None:
-        return exact
-    if term.pool is not None:
-        points, log_weights = points_in_support(term.pool, term.support)
-        return log_z_graph(term.energy, params, *map(pt.as_tensor, (points, log_weights)))
-    data = term.reduce(evaluate(value)) if is_data(value) else None
-    if all(isinstance(var, Constant) for var in graph_inputs(params)):
-        values = [evaluate(param) for param in params]
-        key = tuple(map(digest, values if data is None else [*values, data]))
-        if (log_z := term.known_log_z.get(key)) is None:
-            log_z = term.known_log_z[key] = Source(term, thorough=True).log_z(values, data)
-        return pt.as_tensor(log_z, dtype="float64")
-    return OnDemandLogZ(term, data, bool(op.prepared))(*params)
-
-
-@_logprob.register(UnnormalizedRV)
-def _logp(
-    op: UnnormalizedRV,
-    values: Sequence[TensorVariable],
-    rng: Any,
-    size: Any,
-    *params: Any,
-    **_: Any,
-) -> TensorVariable:
-    [value] = values
-    if without_z.get():
-        return op.term.log_phi(op.term.reduce(value), params)
-    model = calling_model() if op.prepared else None
-    if op.term.standard and not is_data(params[op.term.standard[0].index]):
-        relabelling, term = op.term.standard
-        value = relabelling.standardise(op.term.energy, value, params)
-        op, params = UnnormalizedRV(term=term, prepared=op.prepared), (*relabelling.others(params),)
-    for stamp, normaliser in op.prepared:
-        if stamp.matches(value, params, model):
-            pointwise, total = normaliser.logp(value, params)
-            if stamp.factors is not None:
-                one = one_while_unchanged(data_of(model) if model else [])
-                pointwise, total = one * pointwise, one * (total - normaliser.total_offset())
-            return Site(op.term, normaliser)(pointwise, total, value, *params)
-    log_phi = op.term.log_phi(op.term.reduce(value), params)
-    pointwise = log_phi - _log_z_unprepared(op, value, params)
-    return Site(op.term)(pointwise, pointwise.sum(), value, *params)
-
-
-@_logcdf.register(UnnormalizedRV)
-def _refuse_logcdf(op: UnnormalizedRV, *_: Any, **__: Any) -> None:
-    raise UnsupportedError(
-        "Unnormalized has no distribution function, so pm.Censored and pm.Truncated do not apply. "
-        "To truncate it, narrow its support: support=iscl.supports.Interval(lower, upper)."
-    )
-
-
-@_support_point.register(UnnormalizedRV)
-def _typical_value(op: UnnormalizedRV, rv: TensorVariable, *_: Any) -> TensorVariable:
-    return pt.broadcast_to(op.term.typical_value, rv.shape)
-
-
-@_default_transform.register(UnnormalizedRV)
-def _transform(op: UnnormalizedRV, rv: TensorVariable) -> Any:
-    return op.term.value_support.transform()
-
-
-@node_rewriter([UnnormalizedRV])
-def _draw_in_python(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    return DrawEvents(node.op.term, node.outputs[1].type).make_node(*node.inputs).outputs
-
-
-optdb.register("iscl_draw_in_python", in2out(_draw_in_python), "fast_run", position=40)
-
-
-def random_variable(
-    *params: TensorVariable, term: Term, size: Any = None, rng: Any = None
-) -> TensorVariable:
-    rng = rng or pt.random.shared_rng(seed=None)
-    try:
-        _, rv = UnnormalizedRV(term=term)(*params, size=size, rng=rng, return_next_rng=True)
-        batches = zip(params, term.energy.signature.param_ndims, strict=True)
-        known = [rv.type.shape[: rv.ndim - len(term.value_support.shape)]]
-        known += [param.type.shape[: param.ndim - ndim] for param, ndim in batches]
-        np.broadcast_shapes(*([length or 1 for length in shape] for shape in known))
-    except ValueError as error:
-        raise ValueError(
-            f"Parameters of shapes {[param.type.shape for param in params]} do not broadcast "
-            'against the observations. A vector parameter needs a signature, like "(k),()->()".'
-        ) from error
-    return rv
 
 
 def _is_drawn_from(param: TensorVariable, support: Support) -> bool:

@@ -19,8 +19,8 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_iscl.graphs import evaluate, is_data
-from pymc_iscl.numpy_ops import SOLVERS
+from pymc_iscl.backend.evaluate import evaluate, is_data
+from pymc_iscl.backend.numpy_ops import SOLVERS
 
 _MAX_PRODUCTS = 200
 _MAX_POWER = 12

@@ -11,9 +11,9 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.basic import constant_folding
 from pytensor.tensor.shape import Shape
 
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy.expansion import Expander, NotSeparable
 from pymc_iscl.energy.trace import Energy, Params, batched
-from pymc_iscl.graphs import ArrayFunction
 
 _MAX_STATISTICS = 4096
 _PROBES = 16

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
-from pymc_iscl.in_python import InPython
+from pymc_iscl.backend.ops import InPython
 
 
 class StatisticsOf(InPython):

@@ -22,16 +22,16 @@ from pytensor.link.vm import VMLinker
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from pymc_iscl.energy.batching import batchable
-from pymc_iscl.graphs import (
+from pymc_iscl.backend.evaluate import (
     ArrayFunction,
     ForCompiler,
-    chunks,
     flatten,
     with_booleans_counted,
     without_dims,
 )
-from pymc_iscl.numpy_ops import is_due, probes
+from pymc_iscl.backend.numpy_ops import is_due, probes
+from pymc_iscl.energy.batching import batchable
+from pymc_iscl.numerics.arrays import chunks
 
 type Params = Sequence[np.ndarray]
 

@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy.trace import Params
-from pymc_iscl.estimators.observations import Formula, Observations, Tables, Tensors
+from pymc_iscl.estimators.observations import CostGraph, Observations, Tables, Tensors
 
 # Says what a method lacks in some observations, or gives "" if it lacks nothing.
 type Need = Callable[[Observations], str]
@@ -21,7 +21,7 @@ def has_few_rows(n_rows: int, n_parameters: int) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Anchor:
+class Stencil:
     """Parameters, and for each of P directions the parameters ``step`` ahead and behind."""
 
     params: Params
@@ -35,7 +35,7 @@ class Anchor:
         point: np.ndarray,
         root: np.ndarray,
         step: float,
-    ) -> "Anchor":
+    ) -> "Stencil":
         sides = [(params_at(point + step * d), params_at(point - step * d)) for d in root.T]
         return cls(params_at(point), sides, step)
 
@@ -91,7 +91,7 @@ class Cost(ABC):
         """The value as a PyTensor expression."""
 
     @abstractmethod
-    def influences(self, anchor: Anchor) -> list[Influence]:
+    def influences(self, anchor: Stencil) -> list[Influence]:
         """The parts of the gradient that are due to the data, and then to each pool."""
 
     def partition(self, params: Params) -> PartitionEstimate | None:
@@ -103,10 +103,10 @@ class Cost(ABC):
         return ""
 
 
-class FormulaCost(Cost):
+class GraphCost(Cost):
     """A cost that is one formula of some tables."""
 
-    formula: Formula
+    formula: CostGraph
     tables: Tables
 
     def __call__(self, params: Params) -> list[np.ndarray]:
@@ -176,7 +176,7 @@ class CostMethod(Method):
 
     @abstractmethod
     def costs(
-        self, observations: Observations, anchor: Anchor | None, rng: np.random.Generator
+        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         """Settle every choice that rests on the data or on chance, such as a pool.
 

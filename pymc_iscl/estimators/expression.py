@@ -13,10 +13,10 @@ from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.trace import as_parameter
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.estimators.base import CostMethod, Method
-from pymc_iscl.estimators.contrastive import Contrastive
+from pymc_iscl.estimators.contrastive.method import Contrastive
 from pymc_iscl.estimators.observations import Observations, by_row
+from pymc_iscl.estimators.proposals.optimal import OptimalProposal
 from pymc_iscl.estimators.registry import with_options
-from pymc_iscl.partition.optimal import OptimalProposal
 from pymc_iscl.supports import Support
 from pymc_iscl.supports.base import check_support
 from pymc_iscl.term import Term

@@ -8,7 +8,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy import Split
 from pymc_iscl.energy.trace import Params
-from pymc_iscl.estimators.base import Anchor, Cost, Influence
+from pymc_iscl.estimators.base import Cost, Influence, Stencil
 from pymc_iscl.estimators.observations import Observations, Tables, Tensors
 from pymc_iscl.term import Term
 
@@ -68,5 +68,5 @@ class NaturalCost(Cost):
         term, centre = self.observations.term, pt.constant(self.centre)
         return self.graph_of_natural(_natural(term, params, centre, self.split))
 
-    def influences(self, anchor: Anchor) -> list[Influence]:
+    def influences(self, anchor: Stencil) -> list[Influence]:
         return [self.influence(*self._natural(anchor.params), *anchor.slopes(self._natural))]

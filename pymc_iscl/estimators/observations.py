@@ -10,12 +10,12 @@ import pytensor.tensor as pt
 from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.distinct import tally
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import Split, find_split
 from pymc_iscl.energy.batching import batchable
 from pymc_iscl.energy.trace import Params, batched
-from pymc_iscl.graphs import ArrayFunction
-from pymc_iscl.partition.reference import site_labels
+from pymc_iscl.estimators.proposals.reference import site_labels
+from pymc_iscl.numerics.arrays import tally
 from pymc_iscl.term import Term
 
 # Each of a term's parameters is (1, *core) if all observations share it, and otherwise (N, *core).
@@ -67,7 +67,7 @@ def of_events(term: Term, function: Callable[..., Any], x: TensorVariable) -> Te
     return vectorize_graph(batchable(core, [term.energy.x]), {term.energy.x: x})
 
 
-class Formula:
+class CostGraph:
     """``build(params, tables)`` as NumPy functions. It gives a scalar, then any other outputs."""
 
     def __init__(
@@ -207,7 +207,7 @@ class Observations:
 
     def formula(
         self, build: Callable[..., Tensors], like: Tables, *options: Hashable, n_extra: int = 0
-    ) -> Formula:
+    ) -> CostGraph:
         """``build(term, params, tables, *options)``, for tables of the kinds in ``like``.
 
         ``n_extra`` free scalars follow the term's own parameters.
@@ -217,7 +217,7 @@ class Observations:
         self.once("checked", self._check_energy)
         return self.once(
             (build, options, kinds),
-            lambda: Formula(
+            lambda: CostGraph(
                 lambda params, tables: build(term, params, tables, *options),
                 [*self.placeholders(), *(pt.dscalar() for _ in range(n_extra))],
                 self.varying + (True,) * n_extra,

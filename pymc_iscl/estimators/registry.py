@@ -4,12 +4,16 @@ from dataclasses import replace
 from typing import Any
 
 from pymc_iscl.estimators.base import Method
-from pymc_iscl.estimators.conditional import CompositeLikelihood, PseudoLikelihood, RatioMatching
-from pymc_iscl.estimators.contrastive import VARIANTS, Contrastive
-from pymc_iscl.estimators.score_matching import DenoisingScoreMatching, ScoreMatching
-from pymc_iscl.estimators.stein_kernel import KSD
-from pymc_iscl.estimators.stein_ratio import SteinDensityRatio
-from pymc_iscl.estimators.stochastic import (
+from pymc_iscl.estimators.conditional.methods import (
+    CompositeLikelihood,
+    PseudoLikelihood,
+    RatioMatching,
+)
+from pymc_iscl.estimators.contrastive.method import VARIANTS, Contrastive
+from pymc_iscl.estimators.score.score_matching import DenoisingScoreMatching, ScoreMatching
+from pymc_iscl.estimators.score.stein_kernel import KSD
+from pymc_iscl.estimators.score.stein_ratio import SteinDensityRatio
+from pymc_iscl.estimators.stochastic.methods import (
     ContrastiveDivergence,
     Moments,
     OneStep,

@@ -8,9 +8,9 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy.trace import Params
-from pymc_iscl.estimators.base import Anchor, Cost, Influence
+from pymc_iscl.estimators.base import Cost, Influence, Stencil
 from pymc_iscl.estimators.observations import Observations, Tables, Tensors, take
-from pymc_iscl.graphs import chunks
+from pymc_iscl.numerics.arrays import chunks
 from pymc_iscl.term import Term
 
 # Entries of the tables, up to which they are kept between calls.
@@ -69,7 +69,7 @@ class RowSum(Cost):
     def _parts(self, piece: Tables, params: Params) -> list[np.ndarray]:
         return self.formula.others(params, piece)
 
-    def influences(self, anchor: Anchor) -> list[Influence]:
+    def influences(self, anchor: Stencil) -> list[Influence]:
         scores = np.zeros((len(self._kept), len(anchor.neighbours)))
         for piece in self.pieces():
             [slopes] = anchor.slopes(partial(self._parts, piece))

@@ -9,14 +9,14 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_iscl.arguments import generator
 from pymc_iscl.errors import NotPreparedError
-from pymc_iscl.inference.accuracy import Sample
-from pymc_iscl.inference.check import draws_as_sample, error_of
-from pymc_iscl.inference.diagnose import summary
-from pymc_iscl.inference.estimate import element_labels
-from pymc_iscl.inference.objective import Objective
-from pymc_iscl.inference.provenance import model_of
-from pymc_iscl.inference.session import generator
+from pymc_iscl.inference.adaptation.check import draws_as_sample, error_of
+from pymc_iscl.inference.fitting.estimate import element_labels
+from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.inference.model.provenance import model_of
+from pymc_iscl.inference.results.diagnose import summary
+from pymc_iscl.normalisers.error import PosteriorSample
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,12 +67,14 @@ def plot_coverage(
     from matplotlib.colors import LogNorm
 
     model, rng = model_of(idata, model), generator(random_seed)
-    objective = Objective(model, "posterior", rng, reuse=True)
+    objective = LogDensity(model, "posterior", rng, reuse=True)
     if not all(site.op.normaliser for site in objective.sites):
         raise NotPreparedError("The model holds no pools for its present data. Use iscl.sample.")
     draws = draws_as_sample(objective, idata["posterior"].to_dataset(), rng).points
     steps = (draws - draws[0]) * objective.free
-    sample = Sample.of_points(np.vstack([draws, *(draws[0] + k * steps for k in _STRETCHES)]))
+    sample = PosteriorSample.of_points(
+        np.vstack([draws, *(draws[0] + k * steps for k in _STRETCHES)])
+    )
     terms = objective.terms_at(sample.points)
     errors = np.hypot.reduce(
         [error_of(*term, sample, rng).pointwise for term in terms], initial=0.0

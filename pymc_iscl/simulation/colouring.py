@@ -6,7 +6,7 @@ log phi = sum over edges of coupling * (the ends agree) + sum over sites of fiel
 import numpy as np
 from numba import njit
 
-from pymc_iscl.simulation.generator import below, inlined, streams, uniform
+from pymc_iscl.numerics.random import below, inlined, streams, uniform
 
 MAX_COLOURS = 256
 

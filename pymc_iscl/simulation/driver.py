@@ -9,7 +9,7 @@ from pymc_iscl.energy.trace import Params
 from pymc_iscl.errors import PrecisionError
 from pymc_iscl.simulation.base import Simulator, State
 from pymc_iscl.simulation.mixing import correlation_time, is_drifting
-from pymc_iscl.simulation.running import progress, run_chains
+from pymc_iscl.simulation.workers import progress, run_chains
 
 # Nominal CPU seconds of one run of chains.
 MAX_SECONDS = 4 * 3600

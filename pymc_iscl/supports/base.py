@@ -1,7 +1,6 @@
 """What every sample space provides."""
 
 from abc import ABC, abstractmethod
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -98,14 +97,3 @@ def refuse_symbolic(*bounds: Any) -> None:
             "The bounds of a support must be numbers: a support that depends on a model variable "
             "is not supported. Shift or rescale the data so that the bounds are fixed."
         )
-
-
-def whole_number(name: str, value: Any, minimum: int) -> int:
-    if not isinstance(value, Integral) or int(value) < minimum:
-        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
-    return int(value)
-
-
-def as_shape(shape: Any) -> tuple[int, ...]:
-    lengths = shape if np.iterable(shape) else [shape]
-    return tuple(whole_number("Each length in shape", length, 1) for length in lengths)

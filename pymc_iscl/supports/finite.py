@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_iscl.supports.base import FiniteSupport, as_shape, whole_number
+from pymc_iscl.arguments import as_shape, whole_number
+from pymc_iscl.supports.base import FiniteSupport
 
 
 class Discrete(FiniteSupport):

@@ -9,7 +9,8 @@ from pymc.distributions import transforms
 from pymc.logprob.transforms import Transform
 from scipy.special import expit
 
-from pymc_iscl.supports.base import ContinuousSupport, as_shape, refuse_symbolic
+from pymc_iscl.arguments import as_shape
+from pymc_iscl.supports.base import ContinuousSupport, refuse_symbolic
 
 # Pools reach to _FARTHEST, and to within _NEAREST of a bound at zero. Each shell is the number
 # of e-folds before that end in which mass raises an alarm.

@@ -7,7 +7,8 @@ from pymc.distributions import transforms
 from pymc.logprob.transforms import Transform
 from scipy.special import log_expit
 
-from pymc_iscl.supports.base import ContinuousSupport, whole_number
+from pymc_iscl.arguments import whole_number
+from pymc_iscl.supports.base import ContinuousSupport
 from pymc_iscl.supports.interval import headroom_from_bound
 
 

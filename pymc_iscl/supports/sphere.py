@@ -8,7 +8,8 @@ import scipy  # Its stats module, which is slow to import, loads on first use.
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.supports.base import ContinuousSupport, whole_number
+from pymc_iscl.arguments import whole_number
+from pymc_iscl.supports.base import ContinuousSupport
 from pymc_iscl.supports.interval import Interval
 
 

@@ -7,8 +7,8 @@ from scipy import special, stats
 
 import pymc_iscl as iscl
 from pymc_iscl import COMPoisson
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.distributions.com_poisson.mean import LogRate
-from pymc_iscl.graphs import ArrayFunction
 from tests.helpers import QUIET, UNCOMPILED, adapted, assert_posterior, grid_posterior, value_of
 
 REPEATED = np.repeat([4, 5, 6, 7, 8], [12, 48, 80, 48, 12])

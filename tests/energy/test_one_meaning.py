@@ -12,9 +12,9 @@ import pytest
 from scipy.special import gammaln, logsumexp
 
 import pymc_iscl as iscl
-from pymc_iscl import numpy_ops
+from pymc_iscl.backend import numpy_ops
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import find_split, split
-from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.supports import Counts, Discrete, Real
 from tests.energy.test_split import traced
 from tests.helpers import QUIET, assert_posterior, grid_posterior, model_of

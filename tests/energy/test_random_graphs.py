@@ -6,10 +6,11 @@ import pytensor.tensor as pt
 import pytest
 from pytensor.graph import graph_replace
 
-from pymc_iscl import graphs, numpy_ops
+from pymc_iscl.backend import evaluate as graphs
+from pymc_iscl.backend import numpy_ops
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.split import _expanded
-from pymc_iscl.graphs import ArrayFunction
 
 MATRIX = np.array([[2.0, 0.3, -0.4], [0.7, 3.0, 0.2], [0.1, -0.5, 2.5]])
 

@@ -3,8 +3,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import Energy, Signature, find_split
-from pymc_iscl.graphs import ArrayFunction
 from tests.kernels import COVARIANCE, normal_log_phi, quartic, student_log_phi
 
 PAIR, VECTOR, X = [0.5, 0.7], np.array([0.4, 1.1, 0.8]), np.array([0.3, 1.2, 0.6])

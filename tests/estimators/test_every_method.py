@@ -6,11 +6,11 @@ import pytest
 from scipy import optimize, stats
 
 import pymc_iscl as iscl
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.estimators import METHODS, Contrastive, DenoisingScoreMatching
 from pymc_iscl.estimators.base import CostMethod
-from pymc_iscl.graphs import ArrayFunction
-from pymc_iscl.inference.problem import Problem
-from pymc_iscl.inference.search import search
+from pymc_iscl.inference.costs.problem import Problem
+from pymc_iscl.inference.costs.search import search
 from tests.estimators import gaussian
 from tests.estimators.models import GAUSSIAN, QUARTIC, RING
 from tests.helpers import QUIET

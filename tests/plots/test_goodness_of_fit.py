@@ -12,7 +12,8 @@ from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.ergm.nodes import Nodes, attribute_table
 from pymc_iscl.distributions.ergm.summaries import summaries
 from pymc_iscl.distributions.strauss import Strauss
-from pymc_iscl.plots.goodness_of_fit import goodness_of_fit, plot_goodness_of_fit
+from pymc_iscl.inference.results.goodness_of_fit import goodness_of_fit
+from pymc_iscl.plots.goodness_of_fit import plot_goodness_of_fit
 
 
 def posterior_at(**values):

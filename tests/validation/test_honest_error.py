@@ -10,7 +10,7 @@ from scipy import special, stats
 import pymc_iscl as iscl
 from pymc_iscl.supports import Counts, Real
 from tests.helpers import QUIET, adapted, assert_posterior, grid_posterior, model_of
-from tests.inference.test_sample import quartic_priors, two_humps
+from tests.inference.sampling.test_sample import quartic_priors, two_humps
 from tests.kernels import KERNELS, location_and_scale, normal_log_phi, quartic
 
 pytestmark = pytest.mark.validation

@@ -5,8 +5,8 @@ import pymc as pm
 import pytest
 
 import pymc_iscl as iscl
-from pymc_iscl.inference.objective import Objective
-from pymc_iscl.inference.optimise import maximise
+from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.numerics.optimise import maximise
 from tests.helpers import assert_posterior, moments
 from tests.kernels import KERNELS, conflicting_prior, heteroscedastic
 
@@ -17,7 +17,7 @@ OPTIONS = {"chains": 2, "cores": 1, "random_seed": 1, "quiet": True}
 def laplace_moments(model, start):
     """The posterior of so many observations is normal to within 0.01 sd."""
     rng = np.random.default_rng(0)
-    objective = Objective(model, "posterior", rng)
+    objective = LogDensity(model, "posterior", rng)
     variables = objective.variables
     mode = maximise(objective, variables.flat(start), objective.free)
     assert mode.converged

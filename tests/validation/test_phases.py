@@ -8,7 +8,7 @@ import pymc_iscl as iscl
 from pymc_iscl import ergm
 from pymc_iscl.errors import DegenerateError
 from tests.distributions.ergm.cases import TRIANGLES
-from tests.inference.test_walls import sample
+from tests.normalisers.test_walls import sample
 
 pytestmark = pytest.mark.validation
 

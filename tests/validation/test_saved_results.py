@@ -9,7 +9,7 @@ import pymc as pm
 import pytest
 
 import pymc_iscl as iscl
-from tests.inference.test_saving import KARATE, coins, network
+from tests.inference.results.test_saving import KARATE, coins, network
 
 pytestmark = pytest.mark.validation
 

@@ -9,16 +9,16 @@ import pytensor.tensor as pt
 from pytensor.scalar import Exp
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.backend.evaluate import evaluate, is_data
 from pymc_iscl.distributions.com_poisson import series
 from pymc_iscl.distributions.com_poisson.mean import LogRate
-from pymc_iscl.distributions.labels import follow
-from pymc_iscl.distributions.observed import convert_observed
-from pymc_iscl.distributions.unnormalized import UnnormalizedRV, random_variable
+from pymc_iscl.distributions.core.labels import follow
+from pymc_iscl.distributions.core.observed import convert_observed
+from pymc_iscl.distributions.core.random_variable import UnnormalizedRV, random_variable
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.trace import as_parameter
 from pymc_iscl.errors import EnergyError, NotIntegrableError
-from pymc_iscl.graphs import evaluate, is_data
-from pymc_iscl.partition.grid import Plan, Targets
+from pymc_iscl.pools.base import Plan, Targets
 from pymc_iscl.supports import Counts
 from pymc_iscl.term import Term
 

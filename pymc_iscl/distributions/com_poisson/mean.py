@@ -10,10 +10,10 @@ from pytensor.graph import Apply, Variable
 from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.backend.across_rows import across_rows
+from pymc_iscl.backend.ops import Kernel, KernelOp
 from pymc_iscl.distributions.com_poisson.series import solve_log_rate
-from pymc_iscl.distributions.rows import EntrywiseOp
-from pymc_iscl.in_python import Kernel, KernelOp
-from pymc_iscl.partition.across_rows import across_rows
+from pymc_iscl.normalisers.rows import EntrywiseOp
 
 _STEP = 1e-4
 

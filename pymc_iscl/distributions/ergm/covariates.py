@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pymc_iscl.distributions.core.labels import graph_labels, is_graph, square_labels, tidy
 from pymc_iscl.distributions.ergm.nodes import Nodes, refuse_variable
 from pymc_iscl.distributions.ergm.observed import edge_values, unknown_ties
-from pymc_iscl.distributions.ergm.statistic import Statistic, Term
-from pymc_iscl.distributions.labels import graph_labels, is_graph, square_labels, tidy
+from pymc_iscl.distributions.ergm.statistic import NetworkTerm, Statistic
 
 __all__ = ["absdiff", "edgecov", "nodecov", "nodefactor", "nodematch"]
 
 
-def nodematch(attribute: Any, diff: bool = False, levels: Sequence[Any] | None = None) -> Term:
+def nodematch(
+    attribute: Any, diff: bool = False, levels: Sequence[Any] | None = None
+) -> NetworkTerm:
     """The number of ties whose ends have the same value of an attribute.
 
     ``attribute`` is a name, or the values (n,). With ``diff`` each level has a statistic of its
@@ -32,10 +34,10 @@ def nodematch(attribute: Any, diff: bool = False, levels: Sequence[Any] | None =
             for label, group in groups.items()
         ]
 
-    return Term("nodematch", expand)
+    return NetworkTerm("nodematch", expand)
 
 
-def nodefactor(attribute: Any, levels: Sequence[Any] | None = None) -> Term:
+def nodefactor(attribute: Any, levels: Sequence[Any] | None = None) -> NetworkTerm:
     """For each level of an attribute, the number of ends of ties at nodes of that level.
 
     ``attribute`` is a name, or the values (n,). ``levels`` are by default all but the first.
@@ -48,10 +50,10 @@ def nodefactor(attribute: Any, levels: Sequence[Any] | None = None) -> Term:
             raise ValueError(f"The attribute of {name} has only one level. Drop the term.")
         return [Statistic.of_ends(f"{name}.{level}", column.isin([level])) for level in kept]
 
-    return Term("nodefactor", expand)
+    return NetworkTerm("nodefactor", expand)
 
 
-def nodecov(attribute: Any) -> Term:
+def nodecov(attribute: Any) -> NetworkTerm:
     """The sum of a numeric attribute (a name, or the values (n,)) over both ends of all ties."""
 
     def expand(nodes: Nodes) -> list[Statistic]:
@@ -59,10 +61,10 @@ def nodecov(attribute: Any) -> Term:
         name = _name("nodecov", column)
         return [Statistic.of_ends(name, finite_numbers(name, column))]
 
-    return Term("nodecov", expand)
+    return NetworkTerm("nodecov", expand)
 
 
-def absdiff(attribute: Any, pow: float = 1) -> Term:
+def absdiff(attribute: Any, pow: float = 1) -> NetworkTerm:
     """The sum over ties of |x_i - x_j|^pow, for a numeric attribute: a name, or the values (n,)."""
     if not 0 < pow < np.inf:
         raise ValueError(f"The power of absdiff must be positive, got {pow!r}.")
@@ -72,10 +74,10 @@ def absdiff(attribute: Any, pow: float = 1) -> Term:
         name = _name("absdiff" if pow == 1 else f"absdiff{pow:g}", column)
         return [Statistic(name, position=finite_numbers(name, column), power=pow)]
 
-    return Term("absdiff", expand)
+    return NetworkTerm("absdiff", expand)
 
 
-def edgecov(covariate: Any, name: str | None = None, weight: str | None = None) -> Term:
+def edgecov(covariate: Any, name: str | None = None, weight: str | None = None) -> NetworkTerm:
     """The sum over ties of a covariate of the pair.
 
     ``covariate`` is a matrix (n, n), or a networkx graph on the same nodes whose ties count 1, or
@@ -102,7 +104,7 @@ def edgecov(covariate: Any, name: str | None = None, weight: str | None = None) 
             raise ValueError(f"The network is undirected, so {label} must be symmetric.")
         return [Statistic(label, covariate=matrix if nodes.directed else (matrix + matrix.T) / 2)]
 
-    return Term(label, expand)
+    return NetworkTerm(label, expand)
 
 
 def _weights(graph: Any, weight: str | None, label: str) -> np.ndarray:

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from pymc_iscl.distributions.ergm.covariates import finite_numbers
 from pymc_iscl.distributions.ergm.nodes import Nodes
-from pymc_iscl.distributions.ergm.statistic import Statistic, Term
+from pymc_iscl.distributions.ergm.statistic import NetworkTerm, Statistic
 
 
 class Network(NamedTuple):
@@ -46,7 +46,7 @@ def term(
     change: Callable[[Network, int, int], float],
     attribute: Any = None,
     empty: float = 0,
-) -> Term:
+) -> NetworkTerm:
     """A term of your own, from its change statistic.
 
     Parameters
@@ -74,7 +74,7 @@ def term(
             f"Numba cannot compile the change statistic of {name!r}. It must take (network, i, j), "
             "use only loops, arithmetic and NumPy, and return a number. Numba's message is above."
         ) from error
-    return Term(name, expand)
+    return NetworkTerm(name, expand)
 
 
 # The sampler calls a user's function through its address, so that it need not be compiled again.

@@ -9,12 +9,12 @@ import pandas as pd
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
+from pymc_iscl.distributions.core.family import FamilyDistribution
+from pymc_iscl.distributions.core.labels import aligned, as_labels
 from pymc_iscl.distributions.ergm.family import NetworkFamily
 from pymc_iscl.distributions.ergm.formula import Formula
 from pymc_iscl.distributions.ergm.observed import MISSING, read_networks
-from pymc_iscl.distributions.ergm.statistic import Term
-from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.labels import aligned, as_labels
+from pymc_iscl.distributions.ergm.statistic import NetworkTerm
 from pymc_iscl.errors import UnsupportedError
 
 MAX_ENTRIES_TO_IMPUTE = 500**2
@@ -51,7 +51,7 @@ class ERGM(FamilyDistribution):
         cls,
         name: str,
         theta: Any,
-        terms: Sequence[Term],
+        terms: Sequence[NetworkTerm],
         *,
         observed: Any = None,
         nodes: Any = None,
@@ -74,7 +74,7 @@ class ERGM(FamilyDistribution):
     def dist(  # type: ignore[override]
         cls,
         theta: Any,
-        terms: Sequence[Term] | Formula,
+        terms: Sequence[NetworkTerm] | Formula,
         *,
         nodes: Any = None,
         directed: bool | None = None,
@@ -91,7 +91,7 @@ class ERGM(FamilyDistribution):
 
 
 def _read(
-    terms: Sequence[Term], observed: Any, nodes: Any, directed: bool | None, dims: Any = None
+    terms: Sequence[NetworkTerm], observed: Any, nodes: Any, directed: bool | None, dims: Any = None
 ) -> tuple[Formula, np.ndarray | None]:
     node_set, values = read_networks(observed, nodes, directed, dims)
     return Formula(terms, node_set), values
@@ -110,14 +110,18 @@ def _with_gaps(values: np.ndarray, source: Any) -> np.ma.MaskedArray:
 
 
 def names(
-    terms: Sequence[Term], network: Any = None, *, nodes: Any = None, directed: bool | None = None
+    terms: Sequence[NetworkTerm],
+    network: Any = None,
+    *,
+    nodes: Any = None,
+    directed: bool | None = None,
 ) -> list[str]:
     """The names of the K coefficients, for use as coords. The arguments are as for `ERGM`."""
     return Formula(terms, read_networks(network, nodes, directed)[0]).names
 
 
 def statistics(
-    terms: Sequence[Term], network: Any, *, nodes: Any = None, directed: bool | None = None
+    terms: Sequence[NetworkTerm], network: Any, *, nodes: Any = None, directed: bool | None = None
 ) -> pd.Series | pd.DataFrame:
     """The statistics of a network (K,), or of several (G, K). The arguments are as for `ERGM`."""
     formula, values = _read(terms, network, nodes, directed)

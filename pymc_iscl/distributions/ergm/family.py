@@ -12,13 +12,17 @@ from scipy import sparse
 from pymc_iscl.distributions.ergm.formula import Formula
 from pymc_iscl.distributions.ergm.heavy import Search
 from pymc_iscl.distributions.ergm.impute import redraw_ties
-from pymc_iscl.distributions.ergm.proposal import Blocks, stratify
-from pymc_iscl.distributions.ergm.pseudo import fit_independent, independent_pairs, toggles
+from pymc_iscl.distributions.ergm.proposal import DyadBlocks, stratify
+from pymc_iscl.distributions.ergm.pseudo_likelihood import (
+    fit_independent,
+    independent_pairs,
+    toggles,
+)
 from pymc_iscl.distributions.ergm.recessions import recessions
 from pymc_iscl.distributions.ergm.sampler import Mix, run_chain
+from pymc_iscl.numerics.random import streams
 from pymc_iscl.simulation.base import Extreme, HeavyState, State
 from pymc_iscl.simulation.family import Changes, Family
-from pymc_iscl.simulation.generator import streams
 from pymc_iscl.supports import Support
 
 MAX_DYADS_TO_ENUMERATE = 16
@@ -79,7 +83,7 @@ class NetworkFamily(Family):
         self.seconds_per_sweep = 4e-8 * self.sweep * cost * (1 + min(n / 4000, 2))
 
     @cached_property
-    def blocks(self) -> Blocks:
+    def blocks(self) -> DyadBlocks:
         return stratify(self.formula)
 
     def statistics(self, values: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from pymc_iscl.distributions.ergm.graph import (
     FORWARD,
     SHARED_SOURCE,
     SHARED_TARGET,
-    Graph,
+    BitGraph,
     count_common,
     custom_change,
     degree_of,
@@ -24,7 +24,7 @@ from pymc_iscl.distributions.ergm.graph import (
     neighbour,
     tie,
 )
-from pymc_iscl.simulation.generator import helper, hot_loop, inlined
+from pymc_iscl.numerics.random import helper, hot_loop, inlined
 
 
 class Features(NamedTuple):
@@ -79,7 +79,7 @@ def _step(weights: np.ndarray, index: int) -> float:
 
 
 @helper
-def _dyad_partners_gain(graph: Graph, weights: np.ndarray, i: int, j: int, start: int) -> float:
+def _dyad_partners_gain(graph: BitGraph, weights: np.ndarray, i: int, j: int, start: int) -> float:
     total, incoming = 0.0, graph.incoming
     for slot in range(degree_of(graph, j)):
         k = neighbour(graph, j, slot)
@@ -94,7 +94,7 @@ def _dyad_partners_gain(graph: Graph, weights: np.ndarray, i: int, j: int, start
 
 @inlined
 def gain(
-    graph: Graph, features: Features, weights: np.ndarray, i: int, j: int, present: int
+    graph: BitGraph, features: Features, weights: np.ndarray, i: int, j: int, present: int
 ) -> float:
     """weights . (features with the tie i -> j - features without it), after `find_common`."""
     incoming, n_common = graph.incoming, graph.n_common
@@ -141,7 +141,7 @@ def _count_pair(features: Features, counts: np.ndarray, i: int, j: int) -> None:
 
 
 @inlined
-def _count_dyad_partners(graph: Graph, counts: np.ndarray) -> None:
+def _count_dyad_partners(graph: BitGraph, counts: np.ndarray) -> None:
     n, share = graph.n, 1.0 if graph.incoming else 0.5
     paths = graph.common[0]
     paths[:] = 0
@@ -159,7 +159,7 @@ def _count_dyad_partners(graph: Graph, counts: np.ndarray) -> None:
 
 
 @inlined
-def _count_features(graph: Graph, features: Features, counts: np.ndarray) -> None:
+def _count_features(graph: BitGraph, features: Features, counts: np.ndarray) -> None:
     n, incoming, degree = graph.n, graph.incoming, graph.degree
     counts[:] = 0
     for row in range(len(degree)):
@@ -191,7 +191,7 @@ def _count_features(graph: Graph, features: Features, counts: np.ndarray) -> Non
 
 @helper
 def measure(
-    graph: Graph, features: Features, tables: np.ndarray, counts: np.ndarray, out: np.ndarray
+    graph: BitGraph, features: Features, tables: np.ndarray, counts: np.ndarray, out: np.ndarray
 ) -> None:
     """Write the statistics into ``out`` (K,), given their weights ``tables`` (L, K)."""
     _count_features(graph, features, counts)
@@ -204,7 +204,7 @@ def measure(
 
 @njit(cache=True, nogil=True)
 def measure_each(
-    graph: Graph, features: Features, tables: np.ndarray, ties: np.ndarray, bounds: np.ndarray
+    graph: BitGraph, features: Features, tables: np.ndarray, ties: np.ndarray, bounds: np.ndarray
 ) -> np.ndarray:
     """The statistics (G, K) of the networks whose ties lie between successive ``bounds``."""
     counts, out = np.empty(len(tables)), np.empty((len(bounds) - 1, tables.shape[1]))
@@ -216,7 +216,7 @@ def measure_each(
 
 @hot_loop
 def gains(
-    graph: Graph, features: Features, weights: np.ndarray, dyads: np.ndarray, out: np.ndarray
+    graph: BitGraph, features: Features, weights: np.ndarray, dyads: np.ndarray, out: np.ndarray
 ) -> None:
     """Write the `gain` of each dyad (D, 2) into ``out`` (D,)."""
     for d in range(len(dyads)):

@@ -7,9 +7,9 @@ import numpy as np
 
 from pymc_iscl.distributions.ergm.custom import compiled
 from pymc_iscl.distributions.ergm.features import Features, gains, measure_each, sum_over_pairs
-from pymc_iscl.distributions.ergm.graph import Graph, empty_graph, load
+from pymc_iscl.distributions.ergm.graph import BitGraph, empty_graph, load
 from pymc_iscl.distributions.ergm.nodes import Nodes
-from pymc_iscl.distributions.ergm.statistic import Statistic, Term
+from pymc_iscl.distributions.ergm.statistic import NetworkTerm, Statistic
 
 MAX_STATISTICS = 500
 # The complete graph takes n^2 calls of a user's change statistic, each of which may take n steps.
@@ -19,7 +19,7 @@ MAX_NODES_TO_COMPLETE = 1000
 class Formula:
     """K statistics, as weights ``tables`` (L, K) of the L features of a network."""
 
-    def __init__(self, terms: Sequence[Term], nodes: Nodes) -> None:
+    def __init__(self, terms: Sequence[NetworkTerm], nodes: Nodes) -> None:
         self.nodes, self.parts = nodes, _expand(terms, nodes)
         self.names = [part.name for part in self.parts]
         n, sides = len(nodes), 1 + nodes.directed
@@ -61,13 +61,13 @@ class Formula:
     def _having(self, field: str) -> list[Statistic]:
         return [part for part in self.parts if getattr(part, field) is not None]
 
-    def graph(self, max_ties: int, max_degree: int) -> Graph:
+    def graph(self, max_ties: int, max_degree: int) -> BitGraph:
         """An empty working graph, with room for so many ties in all and at one node."""
         addresses = [compiled(part.custom).address for part in self._having("custom")]
         n, directed = len(self.nodes), self.nodes.directed
         return empty_graph(n, directed, max_ties, max_degree, addresses, self._values)
 
-    def graph_for(self, ties: np.ndarray) -> Graph:
+    def graph_for(self, ties: np.ndarray) -> BitGraph:
         degree = min(int(np.bincount(ties.ravel(), minlength=1).max()), len(self.nodes))
         return self.graph(min(len(ties), self.nodes.n_dyads), degree)
 
@@ -145,7 +145,7 @@ class Formula:
 def _expand(terms: Any, nodes: Nodes) -> list[Statistic]:
     terms = list(terms) if isinstance(terms, list | tuple) else [terms]
     for term in terms:
-        if not isinstance(term, Term):
+        if not isinstance(term, NetworkTerm):
             raise TypeError(
                 "terms must be a list such as [iscl.ergm.edges(), iscl.ergm.gwesp(0.5)], with "
                 f"each term called; got {term!r}."

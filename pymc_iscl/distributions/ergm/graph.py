@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from pymc_iscl.distributions.ergm.custom import call_compiled
-from pymc_iscl.simulation.generator import helper, hot_loop, inlined
+from pymc_iscl.numerics.random import helper, hot_loop, inlined
 
 # The kinds of path: i -> k <- j, i <- k <- j, i -> k -> j and i <- k -> j. An undirected network
 # has only the first.
@@ -16,7 +16,7 @@ SHARED_TARGET, BACKWARD, FORWARD, SHARED_SOURCE = range(4)
 _FEW_WORDS = 4
 
 
-class Graph(NamedTuple):
+class BitGraph(NamedTuple):
     """Row i holds the ties from node i, and row ``incoming + i`` those to it.
 
     In an undirected network ``incoming`` is 0, so the same code serves both kinds.
@@ -42,9 +42,9 @@ class Graph(NamedTuple):
 
 def empty_graph(
     n: int, directed: bool, max_ties: int, max_degree: int, addresses: list[int], values: np.ndarray
-) -> Graph:
+) -> BitGraph:
     rows = n * (1 + directed)
-    return Graph(
+    return BitGraph(
         n,
         rows - n,
         np.zeros((rows, max(_FEW_WORDS, -(-n // 64))), np.uint64),
@@ -67,23 +67,23 @@ def _count_ones(_: Any, word: Any) -> Any:
 
 
 @inlined
-def has(graph: Graph, row: int, node: int) -> Any:
+def has(graph: BitGraph, row: int, node: int) -> Any:
     word = graph.bits[np.uint64(row), np.uint64(node >> 6)]
     return np.int64((word >> np.uint64(node & 63)) & np.uint64(1))
 
 
 @inlined
-def degree_of(graph: Graph, row: int) -> Any:
+def degree_of(graph: BitGraph, row: int) -> Any:
     return np.int64(graph.degree[np.uint64(row)])
 
 
 @inlined
-def neighbour(graph: Graph, row: int, slot: int) -> Any:
+def neighbour(graph: BitGraph, row: int, slot: int) -> Any:
     return np.int64(graph.neighbours[np.uint64(row), np.uint64(slot)])
 
 
 @inlined
-def tie(graph: Graph, index: int, first: int = 0) -> tuple[Any, Any]:
+def tie(graph: BitGraph, index: int, first: int = 0) -> tuple[Any, Any]:
     """The ends of a tie; reversed if ``first`` is 1."""
     row = np.uint64(index)
     i, j = graph.ties[row, np.uint64(first)], graph.ties[row, np.uint64(1 - first)]
@@ -91,12 +91,12 @@ def tie(graph: Graph, index: int, first: int = 0) -> tuple[Any, Any]:
 
 
 @inlined
-def _both(graph: Graph, a: int, b: int, word: int) -> Any:
+def _both(graph: BitGraph, a: int, b: int, word: int) -> Any:
     return graph.bits[np.uint64(a), word] & graph.bits[np.uint64(b), word]
 
 
 @inlined
-def count_common(graph: Graph, a: int, b: int) -> int:
+def count_common(graph: BitGraph, a: int, b: int) -> int:
     """The number of nodes in both of two rows."""
     count, words = 0, graph.bits.shape[1]
     if words == _FEW_WORDS:
@@ -112,7 +112,7 @@ def count_common(graph: Graph, a: int, b: int) -> int:
 
 
 @inlined
-def find_common(graph: Graph, i: int, j: int) -> None:
+def find_common(graph: BitGraph, i: int, j: int) -> None:
     """Fill ``graph.common`` and ``graph.n_common`` for the dyad (i, j)."""
     for sides in range(4 if graph.incoming else 1):
         a, b = i + graph.incoming * (sides & 1), j + graph.incoming * (sides >> 1)
@@ -128,7 +128,7 @@ def find_common(graph: Graph, i: int, j: int) -> None:
 
 
 @inlined
-def _toggle_end(graph: Graph, row: int, node: int, present: int) -> None:
+def _toggle_end(graph: BitGraph, row: int, node: int, present: int) -> None:
     graph.bits[np.uint64(row), np.uint64(node >> 6)] ^= np.uint64(1) << np.uint64(node & 63)
     slot = size = degree_of(graph, row)
     if present:
@@ -141,7 +141,7 @@ def _toggle_end(graph: Graph, row: int, node: int, present: int) -> None:
 
 
 @inlined
-def toggle(graph: Graph, i: int, j: int, present: int) -> None:
+def toggle(graph: BitGraph, i: int, j: int, present: int) -> None:
     """Change a dyad everywhere but in the list of ties."""
     _toggle_end(graph, i, j, present)
     _toggle_end(graph, graph.incoming + j, i, present)
@@ -152,7 +152,7 @@ def toggle(graph: Graph, i: int, j: int, present: int) -> None:
 
 
 @helper
-def custom_change(graph: Graph, u: int, i: int, j: int, present: int) -> float:
+def custom_change(graph: BitGraph, u: int, i: int, j: int, present: int) -> float:
     """The change statistic of user's term number ``u``, which is shown the tie as absent."""
     if present:
         toggle(graph, i, j, 1)
@@ -165,7 +165,7 @@ def custom_change(graph: Graph, u: int, i: int, j: int, present: int) -> float:
 
 
 @inlined
-def add(graph: Graph, i: int, j: int) -> bool:
+def add(graph: BitGraph, i: int, j: int) -> bool:
     """Add a tie that is absent; False if there is no room for it."""
     size, degree = graph.size[0], max(degree_of(graph, i), degree_of(graph, graph.incoming + j))
     if size == len(graph.ties) or degree == graph.neighbours.shape[1]:
@@ -179,7 +179,7 @@ def add(graph: Graph, i: int, j: int) -> bool:
 
 
 @inlined
-def remove(graph: Graph, index: int) -> None:
+def remove(graph: BitGraph, index: int) -> None:
     """Remove the tie in row ``index`` of ``graph.ties``."""
     (i, j), last = tie(graph, index), graph.size[0] - 1
     toggle(graph, i, j, 1)
@@ -190,7 +190,7 @@ def remove(graph: Graph, index: int) -> None:
 
 
 @hot_loop
-def load(graph: Graph, ties: np.ndarray) -> bool:
+def load(graph: BitGraph, ties: np.ndarray) -> bool:
     """Replace the ties; False if there is no room for them."""
     for index in range(graph.size[0]):
         i, j = tie(graph, index)

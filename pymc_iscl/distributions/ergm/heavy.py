@@ -12,11 +12,11 @@ from scipy.spatial import distance
 
 from pymc_iscl.distributions.ergm.features import Features, gain
 from pymc_iscl.distributions.ergm.formula import Formula
-from pymc_iscl.distributions.ergm.graph import Graph, degree_of, find_common, has, load, toggle
+from pymc_iscl.distributions.ergm.graph import BitGraph, degree_of, find_common, has, load, toggle
 from pymc_iscl.distributions.ergm.shapes import Catalogue, Motifs, density_label
-from pymc_iscl.graphs import chunks
+from pymc_iscl.numerics.arrays import chunks
+from pymc_iscl.numerics.random import hot_loop, streams, uniform
 from pymc_iscl.simulation.base import HeavyState
-from pymc_iscl.simulation.generator import hot_loop, streams, uniform
 
 _SWEEPS, _PER_KIND, _TANGENTS = 8, 3, 3
 # Steps along lists of neighbours: for one dyad, and for all the sweeps from one shape.
@@ -29,7 +29,7 @@ _FAR = 10.0
 
 @hot_loop
 def _sweep(
-    graph: Graph, features: Features, weights: np.ndarray, stream: np.ndarray, work: float
+    graph: BitGraph, features: Features, weights: np.ndarray, stream: np.ndarray, work: float
 ) -> tuple[float, float]:
     """Redraw each dyad: -log of the outcome's probability, and the work left, or -1 if none."""
     surprise = 0.0

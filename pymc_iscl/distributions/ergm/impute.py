@@ -4,15 +4,15 @@ import numpy as np
 
 from pymc_iscl.distributions.ergm.features import Features, gain
 from pymc_iscl.distributions.ergm.formula import Formula
-from pymc_iscl.distributions.ergm.graph import Graph, find_common, has, load, toggle
-from pymc_iscl.simulation.generator import below, hot_loop, uniform
+from pymc_iscl.distributions.ergm.graph import BitGraph, find_common, has, load, toggle
+from pymc_iscl.numerics.random import below, hot_loop, uniform
 
 _SWEEPS = 10
 
 
 @hot_loop
 def _gibbs(
-    graph: Graph,
+    graph: BitGraph,
     features: Features,
     weights: np.ndarray,
     dyads: np.ndarray,

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_iscl.distributions.labels import (
+from pymc_iscl.distributions.core.labels import (
     BY_POSITION,
     Labels,
     as_labels,

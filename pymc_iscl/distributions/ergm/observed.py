@@ -7,8 +7,8 @@ import pandas as pd
 from pytensor.graph import Variable
 from scipy import sparse
 
-from pymc_iscl.distributions.ergm.nodes import Nodes, attribute_table, check_size
-from pymc_iscl.distributions.labels import (
+from pymc_iscl.backend.evaluate import evaluate
+from pymc_iscl.distributions.core.labels import (
     Labels,
     as_floats,
     as_id,
@@ -21,7 +21,7 @@ from pymc_iscl.distributions.labels import (
     square_labels,
     transposed,
 )
-from pymc_iscl.graphs import evaluate
+from pymc_iscl.distributions.ergm.nodes import Nodes, attribute_table, check_size
 
 MISSING = -1
 _ONE_EACH = "Give each network an ERGM of its own; they can share their coefficients or a prior."

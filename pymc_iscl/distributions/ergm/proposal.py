@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from pymc_iscl.distributions.ergm.formula import Formula
-from pymc_iscl.simulation.generator import below, inlined, uniform
+from pymc_iscl.numerics.random import below, inlined, uniform
 
 MAX_CLASSES = 256
 _BINS, _PROBES = 4, 8
@@ -14,7 +14,7 @@ _BINS, _PROBES = 4, 8
 _UNIFORM = 0.05
 
 
-class Blocks(NamedTuple):
+class DyadBlocks(NamedTuple):
     """Nodes in G classes. The block (a, b) holds the dyads from class a to class b."""
 
     classes: np.ndarray
@@ -33,7 +33,7 @@ class Weighted(NamedTuple):
     probability: np.ndarray
 
 
-def stratify(formula: Formula) -> Blocks:
+def stratify(formula: Formula) -> DyadBlocks:
     n = len(formula.nodes)
     # A table of G^2 blocks is built for each run, so it must cost no more than a few sweeps.
     limit = min(MAX_CLASSES, int(3 * np.sqrt(n)), n // 2)
@@ -59,13 +59,13 @@ def stratify(formula: Formula) -> Blocks:
         changes[..., k] = probes.reshape(size, size, _PROBES).mean(-1)
     if not formula.nodes.directed:
         changes = (changes + changes.swapaxes(0, 1)) / 2
-    return Blocks(
+    return DyadBlocks(
         classes.astype(np.uint16), members.astype(np.uint16), bounds.astype(np.uint16), changes
     )
 
 
 @njit(cache=True, nogil=True)
-def weigh(blocks: Blocks, eta: np.ndarray, directed: bool) -> Weighted:
+def weigh(blocks: DyadBlocks, eta: np.ndarray, directed: bool) -> Weighted:
     """Weigh each dyad by its odds under the independent terms, up to even odds."""
     size, n = len(blocks.changes), len(blocks.classes)
     sizes = blocks.bounds[1:] - blocks.bounds[:-1]
@@ -109,13 +109,13 @@ def _alias_table(mass: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _member(blocks: Blocks, index: int, stream: np.ndarray) -> Any:
+def _member(blocks: DyadBlocks, index: int, stream: np.ndarray) -> Any:
     start, stop = np.int64(blocks.bounds[index]), np.int64(blocks.bounds[index + 1])
     return np.int64(blocks.members[np.uint64(start + below(stream, stop - start))])
 
 
 @inlined
-def draw_dyad(blocks: Blocks, weighted: Weighted, stream: np.ndarray) -> tuple[Any, Any]:
+def draw_dyad(blocks: DyadBlocks, weighted: Weighted, stream: np.ndarray) -> tuple[Any, Any]:
     """Two nodes, which may be the same."""
     place = uniform(stream) * len(weighted.alias)
     block = int(place)

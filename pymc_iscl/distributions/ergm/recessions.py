@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from pymc_iscl.distributions.ergm.formula import Formula
-from pymc_iscl.distributions.ergm.pseudo import MAX_DYADS, toggles
+from pymc_iscl.distributions.ergm.pseudo_likelihood import MAX_DYADS, toggles
 
 _MAX_ROWS = 20_000
 

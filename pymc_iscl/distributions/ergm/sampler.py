@@ -15,7 +15,7 @@ from numba import njit
 
 from pymc_iscl.distributions.ergm.features import Features, gain, measure
 from pymc_iscl.distributions.ergm.graph import (
-    Graph,
+    BitGraph,
     add,
     degree_of,
     find_common,
@@ -25,8 +25,8 @@ from pymc_iscl.distributions.ergm.graph import (
     remove,
     tie,
 )
-from pymc_iscl.distributions.ergm.proposal import Blocks, Weighted, draw_dyad, weigh
-from pymc_iscl.simulation.generator import below, helper, inlined, uniform
+from pymc_iscl.distributions.ergm.proposal import DyadBlocks, Weighted, draw_dyad, weigh
+from pymc_iscl.numerics.random import below, helper, inlined, uniform
 
 
 class Mix(NamedTuple):
@@ -37,19 +37,19 @@ class Mix(NamedTuple):
 
 
 @inlined
-def _total_degree(graph: Graph, k: int) -> int:
+def _total_degree(graph: BitGraph, k: int) -> int:
     return degree_of(graph, k) + (degree_of(graph, graph.incoming + k) if graph.incoming else 0)
 
 
 @inlined
-def _any_neighbour(graph: Graph, k: int, slot: int) -> Any:
+def _any_neighbour(graph: BitGraph, k: int, slot: int) -> Any:
     if slot < degree_of(graph, k):
         return neighbour(graph, k, slot)
     return neighbour(graph, graph.incoming + k, slot - degree_of(graph, k))
 
 
 @inlined
-def _draw_closing(graph: Graph, stream: np.ndarray) -> tuple[Any, Any]:
+def _draw_closing(graph: BitGraph, stream: np.ndarray) -> tuple[Any, Any]:
     """The ends of a path i - k - j in any directions: first a tie, then another at one end."""
     end = below(stream, 2 * graph.size[0])
     i, k = tie(graph, end >> 1, end & 1)
@@ -62,7 +62,7 @@ def _draw_closing(graph: Graph, stream: np.ndarray) -> tuple[Any, Any]:
 
 
 @inlined
-def _closing_weight(graph: Graph) -> float:
+def _closing_weight(graph: BitGraph) -> float:
     """The probability that `_draw_closing` gives the dyad in hand, times the number of ties."""
     total = 0.0
     for sides in range(4 if graph.incoming else 1):
@@ -73,10 +73,10 @@ def _closing_weight(graph: Graph) -> float:
 
 @helper
 def _move(
-    graph: Graph,
+    graph: BitGraph,
     features: Features,
     weights: np.ndarray,
-    blocks: Blocks,
+    blocks: DyadBlocks,
     weighted: Weighted,
     mix: Mix,
     stream: np.ndarray,
@@ -124,7 +124,7 @@ def _move(
 
 
 @inlined
-def _two_paths(graph: Graph) -> int:
+def _two_paths(graph: BitGraph) -> int:
     total = 0
     for row in range(len(graph.degree)):
         total += degree_of(graph, row) ** 2
@@ -133,10 +133,10 @@ def _two_paths(graph: Graph) -> int:
 
 @njit(cache=True, nogil=True)
 def run_chain(
-    graph: Graph,
+    graph: BitGraph,
     features: Features,
     tables: np.ndarray,
-    blocks: Blocks,
+    blocks: DyadBlocks,
     mix: Mix,
     eta: np.ndarray,
     ties: np.ndarray,

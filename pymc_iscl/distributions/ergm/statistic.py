@@ -53,7 +53,7 @@ class Statistic:
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class NetworkTerm:
     """A term of an ERGM: one or more statistics, once the nodes are known."""
 
     label: str

@@ -14,8 +14,8 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.in_python import Kernel, KernelOp
-from pymc_iscl.partition.fused import exp_nonpositive
+from pymc_iscl.backend.ops import Kernel, KernelOp
+from pymc_iscl.numerics.fast_exp import exp_nonpositive
 
 # Below this, the products have lost terms to underflow.
 _SMALLEST_SUM = 1e-250

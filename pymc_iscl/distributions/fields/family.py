@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_iscl.graphs import chunks
+from pymc_iscl.numerics.arrays import chunks
 from pymc_iscl.simulation.base import Extreme, HeavyState, State
 from pymc_iscl.simulation.colouring import Graph
 from pymc_iscl.simulation.family import Family

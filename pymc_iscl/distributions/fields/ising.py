@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.fields.graphs import as_edges
-from pymc_iscl.distributions.fields.ising_family import IsingFamily
-from pymc_iscl.distributions.labels import (
+from pymc_iscl.backend.evaluate import evaluate
+from pymc_iscl.distributions.core.family import FamilyDistribution
+from pymc_iscl.distributions.core.labels import (
     Labels,
     as_labels,
     follow,
@@ -19,14 +18,15 @@ from pymc_iscl.distributions.labels import (
     last_labels,
     rely_on_labels,
 )
-from pymc_iscl.distributions.observed import for_pymc, read_observed, refuse_values
-from pymc_iscl.distributions.parameters import (
+from pymc_iscl.distributions.core.observed import for_pymc, read_observed, refuse_values
+from pymc_iscl.distributions.core.parameters import (
     as_float_tensor,
     current_shape,
     known_shape,
     side_by_side,
 )
-from pymc_iscl.graphs import evaluate
+from pymc_iscl.distributions.fields.edges import as_edges
+from pymc_iscl.distributions.fields.ising_family import IsingFamily
 from pymc_iscl.simulation.colouring import Graph
 
 _MAX_DENSE_ITEMS = 5_000

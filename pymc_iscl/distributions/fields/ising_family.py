@@ -10,10 +10,10 @@ from numba import njit
 from pytensor.tensor import TensorVariable
 from scipy import sparse
 
-from pymc_iscl.distinct import tally
 from pymc_iscl.distributions.fields.closed_forms import as_ring, mean_field_log_z, ring_log_z
 from pymc_iscl.distributions.fields.enumeration import QuadraticLogZ
 from pymc_iscl.distributions.fields.family import FieldFamily
+from pymc_iscl.numerics.arrays import tally
 from pymc_iscl.simulation.colouring import Graph
 from pymc_iscl.simulation.family import Changes
 from pymc_iscl.supports import Binary, FiniteSupport

@@ -8,19 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.fields.graphs import as_edges, lattice_edges
-from pymc_iscl.distributions.fields.potts_family import PottsFamily
-from pymc_iscl.distributions.labels import Labels, aligned, as_labels, follow, transposed
-from pymc_iscl.distributions.observed import for_pymc, read_observed, refuse_values
-from pymc_iscl.distributions.parameters import (
+from pymc_iscl.arguments import whole_number
+from pymc_iscl.distributions.core.family import FamilyDistribution
+from pymc_iscl.distributions.core.labels import Labels, aligned, as_labels, follow, transposed
+from pymc_iscl.distributions.core.observed import for_pymc, read_observed, refuse_values
+from pymc_iscl.distributions.core.parameters import (
     as_float_tensor,
     current_shape,
     known_shape,
     side_by_side,
 )
+from pymc_iscl.distributions.fields.edges import as_edges, lattice_edges
+from pymc_iscl.distributions.fields.potts_family import PottsFamily
 from pymc_iscl.simulation.colouring import MAX_COLOURS
-from pymc_iscl.supports.base import whole_number
 
 
 def _as_mask(mask: ArrayLike) -> np.ndarray:

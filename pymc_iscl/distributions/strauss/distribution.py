@@ -10,11 +10,11 @@ import xarray as xr
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.distributions.family import FamilyDistribution
-from pymc_iscl.distributions.labels import as_floats, as_pandas, last_labels
+from pymc_iscl.backend.evaluate import evaluate, is_data
+from pymc_iscl.distributions.core.family import FamilyDistribution
+from pymc_iscl.distributions.core.labels import as_floats, as_pandas, last_labels
 from pymc_iscl.distributions.strauss.family import PatternFamily
 from pymc_iscl.energy.trace import as_parameter
-from pymc_iscl.graphs import evaluate, is_data
 
 MAX_POINTS = 1_000_000
 

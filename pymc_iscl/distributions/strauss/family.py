@@ -8,9 +8,9 @@ from pytensor.tensor import TensorVariable
 from scipy import sparse, spatial
 
 from pymc_iscl.distributions.strauss.sampler import empty_pattern, load, run_chain
+from pymc_iscl.numerics.random import streams
 from pymc_iscl.simulation.base import Extreme, State
 from pymc_iscl.simulation.family import Changes, Family
-from pymc_iscl.simulation.generator import streams
 from pymc_iscl.supports.statistics import Statistics
 
 # Dummy points per data point in the logistic form of the pseudo-likelihood, which tends to

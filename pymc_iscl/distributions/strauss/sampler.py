@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_iscl.simulation.generator import below, hot_loop, inlined, uniform
+from pymc_iscl.numerics.random import below, hot_loop, inlined, uniform
 
 _END = -1
 

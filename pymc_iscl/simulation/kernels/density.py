@@ -13,7 +13,7 @@ from pytensor.graph import Variable, clone_replace
 from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.graphs import ArrayFunction
+from pymc_iscl.backend.evaluate import ArrayFunction
 
 type Bound = Callable[[np.ndarray], list[np.ndarray]]
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytensor.tensor as pt
 from numba import njit
 
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy.trace import Energy, Params, batched
-from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.simulation.kernels.bases import MAX_DENSE, Base, Gaussian, times
 from pymc_iscl.simulation.kernels.density import Density, gradient_of
 from pymc_iscl.simulation.kernels.metric import improve_factor, widest_sds

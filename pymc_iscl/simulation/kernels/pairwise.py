@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import Energy, find_split
 from pymc_iscl.energy.trace import Params, batched
-from pymc_iscl.graphs import ArrayFunction, chunks
+from pymc_iscl.numerics.arrays import chunks
 from pymc_iscl.simulation.colouring import MAX_COLOURS, Graph
 from pymc_iscl.simulation.kernels.bases import Base, IndependentSites
 from pymc_iscl.simulation.kernels.sites import DiscreteWalk, SiteKernel

@@ -10,7 +10,7 @@ from numba import njit
 from pytensor.graph import clone_replace
 
 from pymc_iscl.energy.trace import Energy, Params, batched
-from pymc_iscl.simulation.generator import below, uniform
+from pymc_iscl.numerics.random import below, uniform
 from pymc_iscl.simulation.kernels.bases import Base, IndependentSites
 from pymc_iscl.simulation.kernels.density import Density, gradient_of
 from pymc_iscl.simulation.kernels.walk import Chain, Heat, Kernel, Point, Walk

@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_iscl.energy.trace import Params
 from pymc_iscl.simulation.kernels.bases import Base
-from pymc_iscl.simulation.kernels.survey import survey
+from pymc_iscl.simulation.kernels.modes import survey
 from pymc_iscl.simulation.kernels.walk import Chain, Heat, Kernel
 
 _FIRST_RUNGS = np.r_[0, np.geomspace(1e-4, 1, 11)]

@@ -11,8 +11,8 @@ from numba import njit
 
 from pymc_iscl.energy.trace import Energy, Params
 from pymc_iscl.errors import EnergyError
+from pymc_iscl.numerics.random import streams, uniform
 from pymc_iscl.simulation.base import Extreme
-from pymc_iscl.simulation.generator import streams, uniform
 from pymc_iscl.simulation.kernels.bases import Base, Mixture
 from pymc_iscl.simulation.kernels.density import Bound
 from pymc_iscl.supports import Support

@@ -6,9 +6,9 @@ import pytest
 import xarray as xr
 from scipy import optimize, sparse, special
 
+from pymc_iscl.backend.evaluate import evaluate
 from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.ergm import ERGM
-from pymc_iscl.graphs import evaluate
 from tests.distributions.ergm.cases import TERMS, network, reference
 
 EDGES = [ergm.edges()]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from pymc_iscl.backend.evaluate import evaluate
 from pymc_iscl.distributions import ergm
-from pymc_iscl.distributions.ergm import pseudo
-from pymc_iscl.graphs import evaluate
+from pymc_iscl.distributions.ergm import pseudo_likelihood as pseudo
 from tests.distributions.ergm.recount import every_term, family_of, random_matrix, random_nodes
 from tests.distributions.ergm.test_terms import shared_partners
 

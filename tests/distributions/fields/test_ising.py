@@ -8,9 +8,9 @@ import pytensor.tensor as pt
 import pytest
 from scipy.special import logsumexp, softmax
 
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.distributions.fields.closed_forms import as_ring, ring_log_z
 from pymc_iscl.distributions.fields.ising import Ising
-from pymc_iscl.graphs import ArrayFunction
 from pymc_iscl.simulation.colouring import Graph
 from tests.frequencies import assert_frequencies, assert_pseudo_likelihood, last_events
 from tests.helpers import value_of

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 
-from pymc_iscl.distributions.fields.graphs import as_edges, lattice_edges
+from pymc_iscl.distributions.fields.edges import as_edges, lattice_edges
 from pymc_iscl.distributions.fields.ising_family import IsingFamily
 from pymc_iscl.distributions.fields.potts_family import PottsFamily
 from pymc_iscl.simulation.colouring import Graph

@@ -1,0 +1,1 @@
+"""How graphs are run: by NumPy, by Numba kernels, or by PyTensor's compiler."""

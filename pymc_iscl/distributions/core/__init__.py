@@ -1,0 +1,1 @@
+"""What every distribution shares: the random variable, and reading data."""

@@ -1,0 +1,1 @@
+"""Costs on the conditionals of sites or blocks."""

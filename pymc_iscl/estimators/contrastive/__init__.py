@@ -1,0 +1,1 @@
+"""Costs that tell the data from noise."""

@@ -1,0 +1,1 @@
+"""The densities from which contrastive costs draw their points."""

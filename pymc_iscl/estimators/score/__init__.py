@@ -1,0 +1,1 @@
+"""Costs on the gradient of log phi in x."""

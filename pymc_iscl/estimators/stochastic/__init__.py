@@ -1,0 +1,1 @@
+"""Estimating equations that are solved by simulation."""

@@ -1,0 +1,1 @@
+"""Fit the normalisers to a posterior, and check them there."""

@@ -1,0 +1,1 @@
+"""A model's estimation costs, and their minima."""

@@ -1,0 +1,1 @@
+"""What is done with a result: checks, the evidence, files and simulation."""

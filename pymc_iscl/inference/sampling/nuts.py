@@ -1,0 +1,113 @@
+"""Run ``pm.sample`` from a given point, without the jitter that would leave the pool behind."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.pytensorf import resolve_backend_compile_kwargs
+from pytensor.compile.mode import get_mode
+from pytensor.link.jax import JAXLinker
+from pytensor.link.numba import NumbaLinker
+
+from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.inference.sampling.arguments import rebuilt
+from pymc_iscl.inference.sampling.cached_nutpie import ARGUMENTS, finished, sample_directly
+from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
+from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator
+
+_FEW_PARAMETERS, _CHAINS = 32, 4
+
+
+def is_cheap(objective: LogDensity, terms: Iterable[Normaliser]) -> bool:
+    """Whether the model is small, and these exponential families are all that it observes."""
+    tuned = [n for n in terms if isinstance(n.path, StatisticsEvaluator)]
+    is_small = objective.variables.continuous.all() and objective.free.sum() <= _FEW_PARAMETERS
+    return bool(is_small) and 0 < len(tuned) == len(objective.model.observed_RVs)
+
+
+def with_more_chains(objective: LogDensity, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of ``pm.sample``, with four chains if they are cheap and none were asked."""
+    if (
+        kwargs.get("chains")
+        or kwargs.get("initvals")
+        or not is_cheap(objective, objective.simulated)
+    ):
+        return kwargs
+    return kwargs | {"chains": max(_CHAINS, kwargs.get("cores") or 1)}
+
+
+# Natural parameters are strongly correlated, and a metric that learns this gives several times the
+# effective draws for fewer gradients. With more variables, learning it costs more than it saves.
+_LOW_RANK_SIZE, _EIGENVALUE_CUTOFF = 64, 1.5
+# nutpie's default for a diagonal metric. It doubles that for a low-rank one, to no gain here.
+_TUNE = 400
+_ANY_METRIC = frozenset({"target_accept", "max_treedepth", "maxdepth"})
+
+
+def _suits_low_rank(start: dict[str, np.ndarray], nuts: dict[str, Any]) -> bool:
+    size = sum(np.size(value) for value in start.values())
+    return 1 < size <= _LOW_RANK_SIZE and _ANY_METRIC.issuperset(nuts)
+
+
+def _sampler(model: pm.Model, kwargs: dict[str, Any]) -> str:
+    """The sampler that ``pm.sample`` would pick; each has its own switch for jitter."""
+    mode = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs")).get(
+        "mode"
+    )
+    needs_pymc = (
+        any(kwargs.get(name) is not None for name in ("step", "trace", "callback"))
+        or kwargs.get("init", "auto") != "auto"
+        or not isinstance(kwargs.get("initvals") or {}, dict)
+        or bool(model.discrete_value_vars)
+        or not isinstance(get_mode(mode).linker, NumbaLinker | JAXLinker)
+    )
+    return kwargs.get("nuts_sampler") or ("pymc" if needs_pymc else "nutpie")
+
+
+def _with_start(start: dict[str, np.ndarray], initvals: Any) -> Any:
+    if initvals is not None and not isinstance(initvals, dict):
+        return [_with_start(start, each) for each in initvals]
+    return start | {getattr(key, "name", key): value for key, value in (initvals or {}).items()}
+
+
+def run_nuts(
+    model: pm.Model,
+    start: dict[str, np.ndarray],
+    rng: np.random.Generator,
+    kwargs: dict[str, Any],
+) -> xr.DataTree:
+    sampler, options = _sampler(model, kwargs), kwargs.copy()
+    nuts = options["nuts"] = dict(kwargs.get("nuts") or {})
+    options.pop("compute_convergence_checks", None)
+    options.pop("nuts_sampler", None)
+    if kwargs.get("var_names") is not None:
+        options["var_names"] = list(dict.fromkeys([*kwargs["var_names"], *start]))
+    if sampler == "nutpie" and _suits_low_rank(start, nuts):
+        nuts |= {"adaptation": "low_rank", "mass_matrix_eigval_cutoff": _EIGENVALUE_CUTOFF}
+        options["tune"] = _TUNE if kwargs.get("tune") is None else kwargs["tune"]
+    if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
+        nuts["target_accept"] = options.pop("target_accept")
+    if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
+        return sample_directly(model, start, rng, **options)
+
+    options["initvals"] = _with_start(start, kwargs.get("initvals"))
+    if sampler == "nutpie":
+        options["compile_kwargs"] = {"jitter_rvs": set()} | (kwargs.get("compile_kwargs") or {})
+    elif sampler != "pymc":
+        nuts.setdefault("jitter", False)
+    elif kwargs.get("init", "auto") == "auto":
+        options["init"] = "adapt_diag"
+    if kwargs.get("step") is not None:
+        options["step"] = rebuilt(kwargs["step"])
+    if not nuts:
+        del options["nuts"]
+    idata = pm.sample(
+        model=model,
+        nuts_sampler=sampler,
+        compute_convergence_checks=False,
+        random_seed=int(rng.integers(2**30)),
+        **options,
+    )
+    return finished(idata, next(iter(start))) if sampler == "nutpie" else idata

@@ -1,0 +1,1 @@
+"""The normaliser whose pool comes from Markov chains."""

@@ -1,0 +1,1 @@
+"""The normaliser whose pool follows a rule, or is given."""

@@ -1,0 +1,1 @@
+"""Pools from Markov chains."""

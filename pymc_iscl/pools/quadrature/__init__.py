@@ -1,0 +1,1 @@
+"""Pools from a rule: lattices, Sobol points, windows of counts and enumeration."""
