@@ -14,9 +14,11 @@ from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.relabelling import Relabelling
 from pymc_iscl.energy.statistics import StatisticsOf
+from pymc_iscl.energy.trace import batched
 from pymc_iscl.pools.base import Plan, Targets
 from pymc_iscl.pools.given import Pool
 from pymc_iscl.pools.log_z.fused import FusedLogZ
+from pymc_iscl.pools.mcmc.snapshot import SnapshotStore
 from pymc_iscl.pools.quadrature.choose import needs_chains, plan_for, plan_for_data
 from pymc_iscl.pools.quadrature.fixed import GivenPlan
 from pymc_iscl.simulation.base import Simulator
@@ -84,6 +86,21 @@ class Term:
         """log Z for a batch of parameters, if it needs no pool."""
         return None
 
+    @cached_property
+    def exact_function(self) -> ArrayFunction:
+        """`exact_log_z` for arrays of parameters, each (B, *core)."""
+        params = [batched(param, None) for param in self.energy.params]
+        return ArrayFunction(params, [self.exact_log_z(params)])
+
+    @property
+    def census(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The statistics (K, M) and their log counts (M,), if `exact_log_z` is a sum over them."""
+        return None
+
+    @cached_property
+    def snapshots(self) -> SnapshotStore:
+        return SnapshotStore()
+
     def exact_draws(
         self, params: Sequence[np.ndarray], rng: np.random.Generator
     ) -> np.ndarray | None:
@@ -147,9 +164,9 @@ class FamilyTerm(Term):
         return self.family.to_events(values)
 
     @cached_property
-    def _census(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The distinct statistics of a tiny space, and the log of the number of events at each."""
-        if (values := self.family.all_values()) is None:
+    def census(self) -> tuple[np.ndarray, np.ndarray] | None:
+        has_formula = self.family.exact_log_z(self.energy.params[0][None]) is not None
+        if has_formula or (values := self.family.all_values()) is None:
             return None
         statistics = self.reduce(values)
         _, first, counts = np.unique(
@@ -163,15 +180,9 @@ class FamilyTerm(Term):
         n_rows = 1 if all(eta.type.broadcastable[:-1]) else None
         rows = pt.specify_shape(rows, (n_rows, len(self.typical)))
         log_z = self.family.exact_log_z(rows)
-        if log_z is None and self._census is not None:
-            tables = (pt.constant(table[None]) for table in self._census)
+        if log_z is None and self.census is not None:
+            tables = (pt.constant(table[None]) for table in self.census)
             log_z = FusedLogZ()(rows, *tables, pt.zeros_like(rows[:, 0], dtype="int64"))[0]
         if log_z is None:
             return None
         return pt.specify_shape(log_z.reshape(eta.shape[:-1]), eta.type.shape[:-1])
-
-    @cached_property
-    def exact_function(self) -> ArrayFunction:
-        """`exact_log_z` for an array of eta, (B, K)."""
-        eta = pt.tensor(dtype="float64", shape=(None, len(self.typical)))
-        return ArrayFunction([eta], [self.exact_log_z([eta])])

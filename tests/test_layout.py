@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,16 @@ def test_a_module_imports_only_from_its_layer_and_those_before():
         if layer_of(name) != layer_of(module) and RANKS[layer_of(name)] >= RANKS[layer_of(module)]
     ]
     assert not upward
+
+
+def test_only_the_searches_for_a_mode_know_the_kinds_of_normaliser():
+    knowing = {
+        module
+        for module, tree in MODULES.items()
+        for name in own_imports(tree)
+        if re.fullmatch(r"normalisers\..*\.\w+Normaliser", name)
+    }
+    assert {m for m in knowing if ".mode_" not in m} == {"normalisers.choose"}
 
 
 @pytest.mark.parametrize("module", [iscl, iscl.supports, iscl.ergm, iscl.estimators])

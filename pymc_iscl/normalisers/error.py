@@ -1,8 +1,11 @@
 """How far an error in log Zhat moves a posterior."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from pymc_iscl.pools.base import Targets
 
 MANY_PARAMETERS = 8
 # With that many, a chain pool is measured at this many points.
@@ -34,6 +37,19 @@ class PosteriorSample:
         """The points without their whole-number entries, which belong to hidden variables."""
         is_whole = np.all(self.points == self.points.round(), axis=0)
         return self.points if is_whole.all() else self.points[:, ~is_whole]
+
+    @property
+    def remoteness(self) -> np.ndarray:
+        """Each point's mean square distance from the mean, in sds."""
+        points = self.parameters
+        sds = np.sqrt(self.weights @ (centred := points - self.weights @ points) ** 2)
+        return ((centred[:, sds > 0] / sds[sds > 0]) ** 2).mean(1)
+
+    def spread_evenly(self, boosts: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The indices of a systematic resample, by the weights times some boosts."""
+        weights = self.weights * boosts
+        ticks = (np.arange(count) + rng.random()) / count * weights.sum()
+        return rng.permutation(np.searchsorted(np.cumsum(weights), ticks))
 
     @property
     def means(self) -> np.ndarray:
@@ -82,6 +98,23 @@ class PosteriorSample:
         return np.hypot(self.shift(error), np.array([[0], [widening]])), spread
 
 
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A posterior as one term sees it.
+
+    ``targets`` are the term's densities at the sample's points, and ``sensitivity`` (S or 1, R) is
+    the derivative of the log posterior in each row's log Zhat.
+    """
+
+    targets: Targets
+    sensitivity: np.ndarray
+    sample: PosteriorSample
+
+    def effect(self, errors: np.ndarray) -> np.ndarray:
+        """The change (..., S) in the log posterior from errors (..., S, R) in log Zhat."""
+        return (errors * self.sensitivity).sum(-1)
+
+
 @np.errstate(over="ignore")
 def rms(changes: np.ndarray) -> np.ndarray:
     return np.sqrt((changes**2).sum(1) / max(1, changes.shape[1]))
@@ -101,6 +134,11 @@ class ZError:
     cut: np.ndarray
     absolute: float
     pointwise: np.ndarray
+
+    @classmethod
+    def none(cls, sample: PosteriorSample) -> "ZError":
+        zeros = np.zeros((2, len(sample.sds)))
+        return cls(zeros[:, None], zeros, 0.0, np.zeros(len(sample.points)))
 
     @property
     def random(self) -> np.ndarray:

@@ -1,82 +1,88 @@
-"""The normaliser of a family whose log Z needs no pool."""
+"""The normaliser of a term whose log Z needs no pool."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
-from pymc_iscl.normalisers.rows import RowIndex
-from pymc_iscl.pools.base import NoPlan, Plan, Targets
-from pymc_iscl.pools.log_z.evaluators import GeneralEvaluator, Tables
-from pymc_iscl.term import FamilyTerm
+from pymc_iscl.normalisers.base import Logp, Normaliser, PoolSummary
+from pymc_iscl.normalisers.bound import BoundTerm
+from pymc_iscl.normalisers.error import Probe, ZError
+from pymc_iscl.normalisers.wall import Wall, find_wall
+from pymc_iscl.pools.base import Grid, Targets
+from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator, Tables
+from pymc_iscl.pools.mcmc.records import StatisticsRecorder
 
 
 class ExactNormaliser(Normaliser):
-    term: FamilyTerm
-    _stand_in: Tables | None = None
+    is_exact = True
+    _tables: Tables | None = None
 
-    def __init__(
-        self,
-        name: str,
-        term: FamilyTerm,
-        rows: RowIndex,
-        value: np.ndarray,
-        observed: bool,
-        example: list[np.ndarray],
-    ) -> None:
-        super().__init__(name, term, rows, term.reduce(value), observed, example)
-        self.plan = NoPlan("enumeration", term.typical, rows.n_rows)
-        self.level, self.grid, self.variant, self.shared = 0, self.plan.grid, (), []
-        self.path = self._tuned or GeneralEvaluator(term.energy)
-        self._means = np.zeros((rows.n_rows, len(term.typical)))
-        np.add.at(self._means, self.data_rows, self.data / self.counts[self.data_rows, None])
-
-    def load(self, plan: Plan, level: int, targets: Targets, rng: np.random.Generator) -> None:
-        pass
-
-    @property
-    def census(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The statistics (K, M) and their log counts (M,), if Z is a sum over them."""
-        has_formula = self.term.family.exact_log_z(self.term.energy.params[0][None]) is not None
-        return None if has_formula else self.term._census
-
-    @contextmanager
-    def using(self, tables: Tables) -> Iterator[None]:
-        self._stand_in = tables
-        try:
-            yield
-        finally:
-            self._stand_in = None
-
-    def split_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
-        return True
-
-    def log_z(
-        self, targets: Targets, tables: Tables | None = None, plan: Plan | None = None
-    ) -> np.ndarray:
-        if tables is not None:
-            return super().log_z(targets, tables)
-        # One anchor at a time: an exact sum takes much memory for each.
-        return np.array([self.term.exact_function(eta)[0] for eta in targets.params[0]])
+    def __init__(self, bound: BoundTerm) -> None:
+        super().__init__(bound)
+        self.may_have_wall = self.term.census is not None
+        self._frames = np.zeros(self.rows.n_rows, dtype=int)
+        # A family's energy is linear in its statistics, so their means stand for the data.
+        self._means = np.zeros((self.rows.n_rows, *self.term.support.shape))
+        np.add.at(self._means, bound.data_rows, (bound.data.T / self.counts[bound.data_rows]).T)
 
     def logp(
         self,
         value: TensorVariable,
         params: Sequence[TensorVariable],
         nudge: TensorVariable | None = None,
-    ) -> tuple[TensorVariable, TensorVariable]:
+    ) -> Logp:
         term, rows = self.term, self.rows.select(params)
         log_z = pt.add(term.exact_log_z(rows), 0 if nudge is None else nudge)
-        if self._stand_in is not None:
-            tables = [pt.constant(t) for t in (*self._stand_in, 0 * self._means, np.zeros(1))]
-            frames = pt.constant(self.plan.frame_of_row)
-            log_z = self.path.graphs(tables, rows, frames, pt.constant(self.counts))[0]
+        if self._tables is not None and (evaluator := self.bound.statistics):
+            tables = [pt.constant(t) for t in (*self._tables, 0 * self._means, np.zeros(1))]
+            log_z = evaluator.graphs(tables, rows, *map(pt.constant, (self._frames, self.counts)))[
+                0
+            ]
         pointwise = term.energy(term.reduce(value), params) - self.rows.spread(log_z)
-        if not len(self.data):
+        if not (len(self.bound.data) and term.family):
             return pointwise, pointwise.sum()
-        return pointwise, (
-            self.counts * (term.energy(pt.constant(self._means), rows) - log_z)
-        ).sum()
+        log_phi = term.energy(pt.constant(self._means), rows)
+        return pointwise, (self.counts * (log_phi - log_z)).sum()
+
+    def log_z(self, targets: Targets) -> np.ndarray:
+        # One anchor at a time: an exact sum takes much memory for each.
+        anchors = (targets.at(anchor, slice(None)) for anchor in range(targets.shape[0]))
+        return np.array([self.term.exact_function(*params)[0] for params in anchors])
+
+    def standard_error(self, rng: np.random.Generator) -> Callable[[Targets], np.ndarray]:
+        return lambda targets: 0 * self.counts
+
+    def error(self, probe: Probe, rng: np.random.Generator) -> ZError:
+        return ZError.none(probe.sample)
+
+    def audit(self, probe: Probe, error: ZError, rng: np.random.Generator) -> float:
+        return 0.0
+
+    def refine(
+        self, probe: Probe, goal: float, tolerance: float, strict: bool, rng: np.random.Generator
+    ) -> ZError:
+        return self.error(probe, rng)
+
+    def remedy(self, error: ZError, missed: float, tolerance: float) -> str:
+        return "This term is exact."
+
+    def summary(self) -> PoolSummary:
+        empty = Grid(self.term.typical[None, None][:, :0], np.zeros((1, 0)))
+        return PoolSummary("enumeration", StatisticsEvaluator.name, empty, self._frames, 0)
+
+    def wall(self, targets: Targets) -> Wall | None:
+        if (census := self.term.census) is None or not (evaluator := self.bound.statistics):
+            return None
+        recorder = StatisticsRecorder(evaluator, self.term.typical)
+        return find_wall(recorder, recorder.keep(census[0].T[None])[0], census[1], targets)
+
+    @contextmanager
+    def using(self, tables: Tables) -> Iterator[None]:
+        self._tables = tables
+        try:
+            yield
+        finally:
+            self._tables = None

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pymc_iscl.normalisers.exact import ExactNormaliser
-from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
 from pymc_iscl.pools.base import Targets
-from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator, Tables
+from pymc_iscl.pools.log_z.evaluators import Tables
+from pymc_iscl.pools.mcmc.pool import ChainPool
 from pymc_iscl.pools.mcmc.records import StatisticsRecorder
 
 # In nats per posterior sd: the slope that is softened, what it becomes, and one that is named.
@@ -21,10 +19,20 @@ _VALUES, _ROWS = 256, 16
 
 @dataclass(frozen=True, eq=False)
 class Wall:
-    """``soft`` tables stand for the pool's. ``label`` names the phase, if it cuts the posterior."""
+    """The terms of a Z whose wall is soft. ``label`` names the phase, if it cuts the posterior."""
 
-    soft: Tables
+    recorder: StatisticsRecorder
+    points: np.ndarray
+    log_weights: np.ndarray
     label: str | None
+
+    @property
+    def tables(self) -> Tables:
+        return self.recorder.tables(self.points, self.log_weights)
+
+    def log_z(self, targets: Targets) -> np.ndarray:
+        log_z = self.recorder.log_z(self.points, self.log_weights, targets.flat)
+        return log_z.reshape(targets.shape)
 
     def sentence(self, name: str) -> str:
         if self.label is None:
@@ -36,25 +44,15 @@ class Wall:
         )
 
 
-def terms_of(normaliser: Normaliser) -> tuple[StatisticsRecorder, np.ndarray, np.ndarray] | None:
-    """The statistics and log weights of the terms of Z, if it is such a sum and may have a wall."""
-    if isinstance(normaliser, MCMCNormaliser):
-        recorder, grid = normaliser.recorder, normaliser.grid
-        if isinstance(recorder, StatisticsRecorder):
-            return recorder, grid.points[0].astype(float), grid.log_weights[0].copy()
-    if isinstance(normaliser, ExactNormaliser) and isinstance(normaliser.path, StatisticsEvaluator):
-        recorder = StatisticsRecorder(normaliser.path, normaliser.term.typical)
-        if (census := normaliser.census) is not None:
-            return recorder, recorder.keep(census[0].T[None])[0].astype(float), census[1].copy()
-    return None
-
-
-def find_wall(normaliser: Normaliser, targets: Targets) -> Wall | None:
-    """The wall that a term's Z sets near a sample of the posterior, if any."""
-    if (found := terms_of(normaliser)) is None:
-        return None
-    recorder, points, log_weights = found
-    pool = normaliser.pool if isinstance(normaliser, MCMCNormaliser) else None
+def find_wall(
+    recorder: StatisticsRecorder,
+    points: np.ndarray,
+    log_weights: np.ndarray,
+    targets: Targets,
+    pool: ChainPool | None = None,
+) -> Wall | None:
+    """The wall, if any, that a sum over some statistics sets near a sample of the posterior."""
+    points, log_weights = points.astype(float), log_weights.copy()
     n_rows = min(targets.shape[1], _ROWS)
     params = [p[: _VALUES // n_rows, :n_rows].reshape(-1, *p.shape[2:]) for p in targets.params]
     # log Zhat is convex, so it is never below its tangent: one point, with a weight.
@@ -74,10 +72,10 @@ def find_wall(normaliser: Normaliser, targets: Targets) -> Wall | None:
     if not np.any(distances < _MET):
         return None
     # The slopes pivot where all the far points together would cost a tenth of the density.
-    pivot, shares = level - np.log(10 * len(far) * normaliser.counts.sum()), _SOFT / slopes[far]
+    pivot, shares = level - np.log(10 * len(far) * targets.n_observations), _SOFT / slopes[far]
     cuts = (distances < _CUTS) & (slopes[far] > _SHEER)
     nearest = far[cuts][np.argsort(distances[cuts])]
     labels = [pool.label_of(point) for point in points[nearest]] if pool else []
     points[far] = centre + shares[:, None] * (points[far] - centre)
     log_weights[far] = pivot + shares * (log_weights[far] - pivot)
-    return Wall(recorder.tables(points, log_weights), next(filter(None, labels), None))
+    return Wall(recorder, points, log_weights, next(filter(None, labels), None))

@@ -11,7 +11,7 @@ import xarray as xr
 
 from pymc_iscl.arguments import generator
 from pymc_iscl.errors import NotPreparedError
-from pymc_iscl.inference.adaptation.check import draws_as_sample, error_of
+from pymc_iscl.inference.adaptation.check import draws_as_sample
 from pymc_iscl.inference.fitting.estimate import element_labels
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.provenance import model_of
@@ -68,17 +68,15 @@ def plot_coverage(
 
     model, rng = model_of(idata, model), generator(random_seed)
     objective = LogDensity(model, "posterior", rng, reuse=True)
-    if not all(site.op.normaliser for site in objective.sites):
+    if not all(marker.op.normaliser for marker in objective.markers):
         raise NotPreparedError("The model holds no pools for its present data. Use iscl.sample.")
     draws = draws_as_sample(objective, idata["posterior"].to_dataset(), rng).points
     steps = (draws - draws[0]) * objective.free
     sample = PosteriorSample.of_points(
         np.vstack([draws, *(draws[0] + k * steps for k in _STRETCHES)])
     )
-    terms = objective.terms_at(sample.points)
-    errors = np.hypot.reduce(
-        [error_of(*term, sample, rng).pointwise for term in terms], initial=0.0
-    )
+    probes = objective.probes(sample)
+    errors = np.hypot.reduce([n.error(probe, rng).pointwise for n, probe in probes], initial=0.0)
 
     names = list(var_names or [rv.name for rv in model.free_RVs if rv.dtype.startswith("float")])
     if unknown := set(names) - {rv.name for rv in model.free_RVs}:

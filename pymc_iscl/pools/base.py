@@ -147,22 +147,6 @@ class Plan(ABC):
         return x
 
 
-class NoPlan(Plan):
-    """Names the route of a normaliser that draws no pools: an exact one, or one from chains."""
-
-    refinable = False
-
-    def __init__(self, route: str, centre: np.ndarray, n_rows: int) -> None:
-        self.route, self.centres, self.frame_of_row = route, centre[None], np.zeros(n_rows, int)
-        self.grid = Grid(self.centres[None, :0], np.zeros((1, 0)))
-
-    def draw(self, level: int, rng: np.random.Generator) -> Grid:
-        return self.grid
-
-    def replicates(self, grid: Grid, level: int, rng: np.random.Generator) -> list[Grid]:
-        return []
-
-
 def log_terms(
     energy: Energy, grid: Grid, params: list[np.ndarray], frames: np.ndarray
 ) -> np.ndarray:

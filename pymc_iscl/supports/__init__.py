@@ -1,4 +1,4 @@
-"""PosteriorSample spaces: membership, base measure, charts and enumeration."""
+"""Sample spaces: membership, base measure, charts and enumeration."""
 
 from pymc_iscl.supports.base import ContinuousSupport, FiniteSupport, Support
 from pymc_iscl.supports.counts import Counts

@@ -100,4 +100,4 @@ def test_energy_that_hides_a_value_between_the_nodes(rng):
     with pm.Model() as twin:
         pm.Normal("y", 0, pt.switch(code == 37, pm.HalfNormal("sigma", 5), 1.0), observed=data)
     assert shift_against_model(model, twin) < 0.05
-    assert not adapted(model)[0].normalisers[0].path.interpolates
+    assert not adapted(model)[0].normalisers[0].graph.evaluator.interpolates

@@ -10,6 +10,7 @@ from scipy.special import softmax
 import pymc_iscl as iscl
 from pymc_iscl.inference.adaptation.adapt import adapt
 from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.normalisers.mcmc.budget import MCMCBudget
 from tests.distributions.ergm.cases import TERMS, reference
 from tests.helpers import grid_posterior
 from tests.strips import equal_pairs, strip_log_z
@@ -21,6 +22,8 @@ def mean_and_error(model, name, seed):
     """The posterior mean under a small pool, by quadrature, and its mcse_z."""
     rng = np.random.default_rng(seed)
     objective = LogDensity(model, "posterior", rng)
+    # With the usual extra effort the error would be no larger than the reference's own.
+    objective.normalisers[0].budget = MCMCBudget(free_seconds=0)
     adaptation = adapt(objective, 0.1, rng)
     objective.install(adaptation.points[-1])
     size = len(adaptation.optimum.point)
@@ -36,9 +39,7 @@ def mean_and_error(model, name, seed):
 
 
 @pytest.mark.parametrize("case", ["karate", "heather"])
-def test_mcse_z_is_honest(case, public_data, monkeypatch):
-    # With the usual extra effort the error would be no larger than the reference's own.
-    monkeypatch.setattr("pymc_iscl.normalisers.mcmc.effort._FREE_SECONDS", 0)
+def test_mcse_z_is_honest(case, public_data):
     with pm.Model() as model:
         if case == "karate":
             exact, sds = (reference(case)["posterior"][key] for key in ("mean", "sd"))

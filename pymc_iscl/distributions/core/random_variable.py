@@ -28,8 +28,8 @@ from pymc_iscl.distributions.core.marker import TermMarker
 from pymc_iscl.distributions.core.ops import DrawEvents, OnDemandLogZ
 from pymc_iscl.energy import Signature
 from pymc_iscl.errors import UnsupportedError
+from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.normalisers.on_demand import Source
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
 from pymc_iscl.pools.given import points_in_support
 from pymc_iscl.pools.log_z.graph import log_z_graph
 from pymc_iscl.term import Term
@@ -101,10 +101,11 @@ def _logp(
         op, params = UnnormalizedRV(term=term, prepared=op.prepared), (*relabelling.others(params),)
     for fingerprint, normaliser in op.prepared:
         if fingerprint.matches(value, params, model):
-            pointwise, total = normaliser.logp(value, params)
-            if fingerprint.factors is not None:
+            is_public = fingerprint.factors is not None
+            pointwise, total = normaliser.absolute_logp(value, params, in_sum=is_public)
+            if is_public:
                 one = one_while_unchanged(data_of(model) if model else [])
-                pointwise, total = one * pointwise, one * (total - normaliser.total_offset())
+                pointwise, total = one * pointwise, one * total
             return TermMarker(op.term, normaliser)(pointwise, total, value, *params)
     log_phi = op.term.log_phi(op.term.reduce(value), params)
     pointwise = log_phi - _log_z_unprepared(op, value, params)

@@ -7,7 +7,8 @@ import numpy as np
 
 from pymc_iscl.arguments import DEFAULT_TOLERANCE
 from pymc_iscl.errors import NotIntegrableError
-from pymc_iscl.inference.adaptation.anchors import cover, normal_sample, spread_chains
+from pymc_iscl.inference.adaptation.anchors import cover, normal_sample
+from pymc_iscl.inference.adaptation.mode_mcmc import spread_chains
 from pymc_iscl.inference.adaptation.mode_quadrature import find_mode, replan
 from pymc_iscl.inference.adaptation.other_modes import Mode, find_modes
 from pymc_iscl.inference.adaptation.refine import precision_error, refine
@@ -83,7 +84,7 @@ def _other_modes(
     variables = objective.variables
     archives = find_archives(variables, optimum.point, rng)
     # The modes given one value of many hidden ones say nothing of the posterior's.
-    is_hidden = objective.simulated and not variables.continuous.all()
+    is_hidden = objective.simulates and not variables.continuous.all()
     if is_hidden or any(len(archive) > 1 for archive in archives.values()):
         return [], archives
     modes = find_modes(objective, optimum, rng)
@@ -131,7 +132,7 @@ def adapt(
 
     Raises at once if an automatic pool cannot come near the tolerance.
     """
-    if objective.simulated:
+    if objective.simulates:
         optimum, sample, modes, archives = _on_chains(objective, start, rng)
         points, is_gaussian = _fit_to_integrable(objective, sample.points, rng), False
         sample = sample if len(points) == len(sample.points) else PosteriorSample.of_points(points)
@@ -140,7 +141,7 @@ def adapt(
         points = _fit_to_integrable(objective, points, rng)
         sample = PosteriorSample.of_points(points)
     errors = refine(objective, sample, tolerance or DEFAULT_TOLERANCE, rng, bool(tolerance))
-    automatic = [n.plan.refinable for n in objective.normalisers]
+    automatic = [n.is_refinable for n in objective.normalisers]
     if (
         tolerance
         and is_gaussian

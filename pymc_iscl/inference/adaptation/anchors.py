@@ -5,11 +5,17 @@ from scipy.special import softmax
 
 from pymc_iscl.errors import DegenerateError
 from pymc_iscl.inference.adaptation.anchors_latent import Hidden
-from pymc_iscl.inference.adaptation.mode_mcmc import approach, degenerate_error
+from pymc_iscl.inference.adaptation.mode_mcmc import (
+    approach,
+    chain_terms,
+    degenerate_error,
+    rivals_at,
+    spread_chains,
+    use_cumulants,
+)
 from pymc_iscl.inference.adaptation.mode_quadrature import describe
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.normalisers.error import MANY_PARAMETERS, MANY_POINTS, PosteriorSample
-from pymc_iscl.normalisers.mcmc.effort import add_chains, compress
 from pymc_iscl.numerics.optimise import Optimum, maximise
 
 _MAX_ROUNDS, _MAX_HIDDEN_ROUNDS = 16, 6
@@ -75,17 +81,6 @@ def _climb(objective: LogDensity, optimum: Optimum, reach: float) -> Optimum:
     return maximise(objective, optimum.point, abs(optimum.root).sum(1) > 0, optimum.root, is_near)
 
 
-def spread_chains(
-    objective: LogDensity, sample: PosteriorSample, rng: np.random.Generator, scout: bool = False
-) -> None:
-    """Add short chains over a sample, for a rough log Zhat there."""
-    for normaliser, targets, sensitivity in objective.simulated_terms_at(sample.points):
-        add_chains(normaliser, targets, sample, 0.0, rng, scout)
-        compress(
-            normaliser, targets, sensitivity, sample, 0.1 * normaliser.counts.mean() ** 0.5, rng
-        )
-
-
 def _has_settled(sample: PosteriorSample, previous: PosteriorSample, stretch: float) -> bool:
     varies = sample.sds > 0
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -118,6 +113,7 @@ def cover(
     objective: LogDensity, rng: np.random.Generator, start: np.ndarray | None = None
 ) -> tuple[Optimum, PosteriorSample]:
     """The mode, and a sample of the posterior whose first point it is. The pools stay small."""
+    use_cumulants(objective)
     hidden = Hidden(objective, rng)
     if hidden.latents and objective.kind == "posterior":
         return _cover_hidden(hidden, objective.variables.initial if start is None else start)
@@ -125,7 +121,7 @@ def cover(
     has_stalled = not optimum.converged and objective.kind != "likelihood"
     sample = normal_sample(optimum, 1.0 if objective.kind == "posterior" else 0.5, rng)
     # With n observations, a pool reaches root n times as many posterior sds.
-    stretch = np.sqrt(min(n.counts.mean() for n in objective.simulated))
+    stretch = np.sqrt(min(n.counts.mean() for n in chain_terms(objective)))
     for round_ in range(_MAX_ROUNDS):
         spread_chains(objective, sample, rng, scout=not round_)
         reach = (2.5 + np.sqrt(optimum.root.shape[1])) * stretch
@@ -133,12 +129,10 @@ def cover(
         sample = _posterior_sample(objective, optimum, rng)
         if not optimum.interrupted and _has_settled(sample, previous, stretch):
             return optimum, sample
-        if round_ and optimum.interrupted:
-            # Two climbs go so far that no value on this side of the wall could resemble the data.
-            at_mode = objective.simulated_at(optimum.point[None])
-            if rivals := [r for n, at in at_mode if (r := n.pool.rival_at(at.flat))]:
-                raise _outweighed(objective, optimum, rivals[0])
-    if labels := [s.label for n in objective.simulated for s in n.pool.phase_pools[1:]]:
+        # Two climbs go so far that no value on this side of the wall could resemble the data.
+        if round_ and optimum.interrupted and (rivals := rivals_at(objective, optimum.point)):
+            raise _outweighed(objective, optimum, rivals[0])
+    if labels := [s.label for n in chain_terms(objective) for s in n.pool.phase_pools[1:]]:
         raise _outweighed(objective, optimum, labels[0])
     if has_stalled and optimum.interrupted:
         raise degenerate_error(objective, optimum.point)

@@ -6,7 +6,7 @@ short Gibbs runs take the place of the normal approximation.
 
 import numpy as np
 
-from pymc_iscl.inference.adaptation.mode_mcmc import resurvey
+from pymc_iscl.inference.adaptation.mode_mcmc import expand_again
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.steps.gibbs import conditionals
 from pymc_iscl.normalisers.error import PosteriorSample
@@ -48,7 +48,7 @@ class Hidden:
         others = objective.free & ~self.variables.used_by([s.inputs[3] for s in objective.markers])
         for _ in range(_GUESSES * bool(fields)):
             point = self.redraw(point, guess=True)
-            if resurvey(objective, point, self.rng) and others.any():
+            if expand_again(objective, point, self.rng) and others.any():
                 point = maximise(objective, point, others).point
         return point
 
@@ -81,7 +81,7 @@ class Hidden:
         for _ in range(_MAX_ROUNDS):
             sds = np.sqrt((optimum.root**2).sum(1))
             point = self.run(optimum, _ROUND_STEPS, optimum.point, sds)[-1]
-            if not resurvey(objective, point, self.rng):
+            if not expand_again(objective, point, self.rng):
                 break
             before, optimum = optimum, maximise(objective, point, objective.free, optimum.root)
             move = (optimum.point - before.point)[objective.free] / sds[objective.free]

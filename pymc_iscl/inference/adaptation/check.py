@@ -7,6 +7,7 @@ import xarray as xr
 
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.variables import Variables
+from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.normalisers.error import (
     MANY_PARAMETERS,
     MANY_POINTS,
@@ -15,13 +16,6 @@ from pymc_iscl.normalisers.error import (
     combined,
     worst,
 )
-from pymc_iscl.normalisers.mcmc.effort import fresh_shift
-from pymc_iscl.normalisers.mcmc.error import chain_error
-from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
-from pymc_iscl.normalisers.quadrature.error import missed_mass, term_error
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
-from pymc_iscl.normalisers.wall import find_wall
-from pymc_iscl.pools.base import Targets
 
 _DRAWS, _FEWEST_DRAWS = 384, 96
 _EXTREMES = 24
@@ -54,9 +48,9 @@ def draws_as_sample(
     typical = np.abs(free.argsort(0).argsort(0) - n_draws / 2).sum(1).argmin()
     extremes = rng.permutation(np.setdiff1d([free.argmin(0), free.argmax(0)], typical))[:_EXTREMES]
     certain = np.r_[typical, extremes]
-    work = sum(n.grid.size * n.rows.n_rows for n in objective.normalisers)
+    work = sum(n.summary().grid.size * n.rows.n_rows for n in objective.normalisers)
     wanted = int(np.clip(_WORK // max(work, 1), _FEWEST_DRAWS, _DRAWS))
-    if objective.simulated and free.shape[1] >= MANY_PARAMETERS:
+    if objective.simulates and free.shape[1] >= MANY_PARAMETERS:
         wanted = int(np.clip(16 * _WORK // work, wanted, MANY_POINTS))
     others = rng.permutation(np.setdiff1d(np.arange(n_draws), certain))[:wanted]
     chosen = np.r_[certain, others]
@@ -104,18 +98,6 @@ class Check:
         return xr.Dataset({name: sd * part.reshape(sd.shape) for (name, sd), part in parts})
 
 
-def error_of(
-    normaliser: Normaliser,
-    targets: Targets,
-    sensitivity: np.ndarray,
-    sample: PosteriorSample,
-    rng: np.random.Generator,
-) -> ZError:
-    if isinstance(normaliser, MCMCNormaliser):
-        return chain_error(normaliser, targets, sensitivity, sample)
-    return term_error(normaliser, targets, sensitivity, sample, rng)
-
-
 def check_draws(
     objective: LogDensity,
     posterior: xr.Dataset,
@@ -125,14 +107,11 @@ def check_draws(
     """``misfits`` are shifts (2, V) that the sampler's coresets are known to have made."""
     sample = draws_as_sample(objective, posterior, rng)
     errors, missed = [], []
-    for normaliser, targets, sensitivity in objective.terms_at(sample.points):
-        errors.append(error_of(normaliser, targets, sensitivity, sample, rng))
-        test = fresh_shift if isinstance(normaliser, MCMCNormaliser) else missed_mass
-        missed.append(test(normaliser, targets, sensitivity, sample, errors[-1], rng))  # type: ignore[arg-type]
+    for normaliser, probe in objective.probes(sample):
+        errors.append(normaliser.error(probe, rng))
+        missed.append(normaliser.audit(probe, errors[-1], rng))
         if misfits and normaliser in misfits:
             errors[-1] = replace(errors[-1], cut=np.hypot(errors[-1].cut, misfits[normaliser]))
-        if not normaliser.split_holds(targets, rng):
-            missed[-1] = np.inf
     return Check(sample, errors, missed)
 
 
@@ -142,22 +121,22 @@ def as_group(
     """The ``iscl`` group of a result: its errors, and each term's pool."""
     attrs = {"tolerance": np.nan if tolerance is None else tolerance, "worst_error": check.worst}
     groups = {"/": xr.Dataset(attrs=attrs), "mcse_z": check.mcse_z(posterior)}
-    walls = {n.name: find_wall(n, at) for n, at in objective.simulated_at(check.sample.points)}
+    walls = {n: n.wall(probe.targets) for n, probe in objective.wall_probes(check.sample)}
     for normaliser, error, missed in zip(
         objective.normalisers, check.errors, check.missed, strict=True
     ):
-        grid, plan = normaliser.grid, normaliser.plan
-        wall = walls.get(normaliser.name)
+        pool, wall = normaliser.summary(), walls.get(normaliser)
+        grid = pool.grid
         event_dims = [f"event_{axis}" for axis in range(grid.points.ndim - 2)]
         groups[f"pools/{normaliser.name}"] = xr.Dataset(
             {
                 "points": (["frame", "point", *event_dims], grid.points),
                 "log_weights": (["frame", "point"], grid.log_weights),
-                "frame_of_row": ("row", plan.frame_of_row),
+                "frame_of_row": ("row", pool.frame_of_row),
             },
             attrs={
-                "route": plan.route,
-                "path": normaliser.path.name,
+                "route": pool.route,
+                "path": pool.path,
                 "size": grid.size,
                 "wall": wall.sentence(normaliser.name) if wall else "",
                 "error": max(worst([error]), missed),

@@ -9,7 +9,9 @@ from pymc_iscl.errors import DegenerateError, ISCLError, NotIntegrableError
 from pymc_iscl.inference.adaptation.mode_quadrature import describe, find_mode, replan
 from pymc_iscl.inference.costs.pilot import start_without_z
 from pymc_iscl.inference.model.log_density import LogDensity
-from pymc_iscl.normalisers.mcmc.cumulants import CumulantExpansion
+from pymc_iscl.normalisers.error import PosteriorSample
+from pymc_iscl.normalisers.mcmc.cumulants import CumulantExpansion, CumulantNormaliser
+from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
 from pymc_iscl.numerics.optimise import Optimum
 from pymc_iscl.simulation.workers import outlook
 
@@ -23,7 +25,38 @@ _RUN_LENGTHS, _STEPS_PER_LENGTH, _RUN_SECONDS = (1, 3, 9, 27, 81, 243), 6, 5.0
 _USUAL_EFFORT = 3000
 
 
-def _survey(
+def chain_terms(objective: LogDensity) -> list[MCMCNormaliser]:
+    return [n for n in objective.normalisers if isinstance(n, MCMCNormaliser)]
+
+
+def rivals_at(objective: LogDensity, point: np.ndarray) -> list[str]:
+    """The phases that outweigh the data's at a point."""
+    terms = objective.of_kind(MCMCNormaliser, point[None])
+    return [rival for n, targets in terms if (rival := n.pool.rival_at(targets.flat))]
+
+
+def use_cumulants(objective: LogDensity) -> None:
+    """Let cumulants stand in for the chain pools, until `spread_chains`."""
+    for n in chain_terms(objective):
+        objective.substitutes[n] = CumulantNormaliser(n.bound, n.pool.driver, n.pool.absolute)
+
+
+def _cumulants(objective: LogDensity) -> list[CumulantNormaliser]:
+    return list(objective.substitutes.values())
+
+
+def spread_chains(
+    objective: LogDensity, sample: PosteriorSample, rng: np.random.Generator, scout: bool = False
+) -> None:
+    """Add short chains over a sample, for a rough log Zhat there."""
+    for normaliser, probe in objective.probes(sample):
+        if isinstance(normaliser, MCMCNormaliser):
+            if cumulants := objective.substitutes.pop(normaliser, None):
+                normaliser.pool.main.states = dict(cumulants.expansion.states)
+            normaliser.spread(probe, rng, scout)
+
+
+def _expand(
     objective: LogDensity,
     point: np.ndarray,
     attempts: int,
@@ -31,36 +64,37 @@ def _survey(
     sweeps: int | None = None,
 ) -> bool:
     """Expand every simulated term about a point. False if some chains run away there."""
-    for normaliser, targets in objective.simulated_at(point[None]):
-        survey, params = normaliser.survey, targets.at(0, slice(None))
+    for normaliser, targets in objective.of_kind(MCMCNormaliser, point[None]):
+        term, params = objective.substitutes[normaliser], targets.at(0, slice(None))
         if not np.isfinite(
             targets.energy.evaluate(normaliser.recorder.centres[None], params)
         ).all():
             return False
         if sweeps is None:
-            expansion = survey.run(params, objective.free.sum(), attempts, rng)
+            expansion = term.run(params, objective.free.sum(), attempts, rng)
         else:
-            expansion = survey.run_briefly(params, sweeps, rng)
+            expansion = term.run_briefly(params, sweeps, rng)
         if expansion is None:
             return False
-        survey.adopt(expansion)
-    costs = [n.pool.driver.cost(_USUAL_EFFORT * n.counts.sum()) for n in objective.simulated]
+        term.adopt(expansion)
+    costs = [n.pool.driver.cost(_USUAL_EFFORT * n.counts.sum()) for n in chain_terms(objective)]
     outlook.get()(sum(costs))
     return True
 
 
 def _limit(objective: LogDensity, reach: float | None) -> None:
-    for normaliser in objective.simulated:
-        normaliser.survey.limit(reach)
+    for term in _cumulants(objective):
+        term.limit(reach)
 
 
-def resurvey(objective: LogDensity, point: np.ndarray, rng: np.random.Generator) -> bool:
+def expand_again(objective: LogDensity, point: np.ndarray, rng: np.random.Generator) -> bool:
     """Expand every simulated term about a point whose hidden fields have changed."""
     values = objective.variables.function([marker.inputs[2] for marker in objective.markers], False)
     for normaliser, value in zip(objective.normalisers, values(point), strict=True):
-        if normaliser in objective.simulated:
-            normaliser.start_from(value)
-    is_finite = _survey(objective, point, 1, rng)
+        if cumulants := objective.substitutes.get(normaliser):
+            normaliser.bound.start_from(value)
+            cumulants.observe()
+    is_finite = _expand(objective, point, 1, rng)
     if is_finite:
         _limit(objective, _FIRST_REACH)
     return is_finite
@@ -70,14 +104,11 @@ def _guesses(
     objective: LogDensity, initial: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """The modes that the families' bases and pseudo-likelihoods suggest, if every term has them."""
-    guesses = [
-        n.survey.guesses(n.term.family, n.values) if n.term.family else []
-        for n in objective.simulated
-    ]
+    guesses = [term.guesses() for term in _cumulants(objective)]
     points = []
     for expansions in zip(*guesses, strict=False):
-        for normaliser, expansion in zip(objective.simulated, expansions, strict=True):
-            normaliser.survey.adopt(expansion)
+        for term, expansion in zip(_cumulants(objective), expansions, strict=True):
+            term.adopt(expansion)
         _limit(objective, 1e6)
         points.append(find_mode(objective, rng, initial).point)
     return points
@@ -97,19 +128,19 @@ def _first_point(
         k * rng.uniform(-1, 1, len(initial)) * objective.free for k in range(1, _START_TRIES)
     )
     for point in chain(starts, (initial + jitter for jitter in jitters)):
-        if _survey(objective, point, 1, rng):
+        if _expand(objective, point, 1, rng):
             return point
-    if all(n.term.family and n.term.family.is_finite for n in objective.simulated):
+    if all(n.term.family and n.term.family.is_finite for n in chain_terms(objective)):
         raise degenerate_error(objective, initial)
     raise NotIntegrableError(
-        f"{objective.simulated[0].name}: its chains run away at the model's initial point and "
+        f"{chain_terms(objective)[0].name}: its chains run away at the model's initial point and "
         f"around it.{describe(objective, initial)} Give initval= values, and priors, under which "
         "phi can be integrated."
     )
 
 
 def degenerate_error(objective: LogDensity, point: np.ndarray) -> DegenerateError:
-    names = ", ".join(normaliser.name for normaliser in objective.simulated)
+    names = ", ".join(normaliser.name for normaliser in chain_terms(objective))
     return DegenerateError(
         f"{names}: the model is degenerate. No parameter values give draws that resemble the data: "
         "as the parameters move, the draws jump past it, from one extreme to another."
@@ -119,25 +150,25 @@ def degenerate_error(objective: LogDensity, point: np.ndarray) -> DegenerateErro
 
 
 class _Climber:
-    """A point, with every term's survey expanded about it."""
+    """A point, with every term's cumulants expanded about it."""
 
     def __init__(self, objective: LogDensity, point: np.ndarray, rng: np.random.Generator) -> None:
         self.objective, self.point, self.rng = objective, point, rng
-        self.surveys = [normaliser.survey for normaliser in objective.simulated]
+        self.terms = _cumulants(objective)
 
     @property
     def place(self) -> tuple[np.ndarray, list[CumulantExpansion]]:
-        return self.point, [survey.expansion for survey in self.surveys]
+        return self.point, [term.expansion for term in self.terms]
 
     def return_to(self, place: tuple[np.ndarray, list[CumulantExpansion]]) -> None:
         self.point, expansions = place
-        for survey, expansion in zip(self.surveys, expansions, strict=True):
-            survey.adopt(expansion)
+        for term, expansion in zip(self.terms, expansions, strict=True):
+            term.adopt(expansion)
 
     def gain(self, new: np.ndarray, reach: float | None) -> float:
         _limit(self.objective, reach)
         rise = self.objective(new)[0] - self.objective(self.point)[0]
-        return rise / sum(survey.n_observations for survey in self.surveys)
+        return rise / sum(term.bound.counts.sum() for term in self.terms)
 
     def newton(self, reach: float) -> tuple[Optimum, float]:
         _limit(self.objective, reach)
@@ -147,9 +178,9 @@ class _Climber:
         return optimum, self.gain(optimum.point, reach)
 
     def step(self, new: np.ndarray, attempts: int, sweeps: int | None = None) -> bool:
-        """CumulantNormaliser a new point, and move there if it is better."""
+        """Expand about a new point, and move there if it is better."""
         before, hoped = self.place, self.gain(new, None)
-        is_finite = _survey(self.objective, new, attempts, self.rng, sweeps)
+        is_finite = _expand(self.objective, new, attempts, self.rng, sweeps)
         # The slopes at the two ends bound the true gain, so their mean estimates it.
         if is_finite and hoped + self.gain(new, None) > -_NEAR:
             self.point = new
@@ -164,7 +195,7 @@ class _Climber:
             optimum, predicted = self.newton(reach)
             if predicted < min(least, reach / 4):
                 least, nearest = predicted, self.place
-            is_settled = all(survey.expansion.is_settled for survey in self.surveys)
+            is_settled = all(term.expansion.is_settled for term in self.terms)
             if predicted < min(_NEAR, reach / 8) and is_settled:
                 return optimum
             used = min(reach, self.gain(optimum.point, None))
@@ -191,9 +222,9 @@ class _Climber:
         """
         self.point = start
         for sweeps in _RUN_LENGTHS:
-            if sum(survey.cost(sweeps) for survey in self.surveys) > _RUN_SECONDS:
+            if sum(term.cost(sweeps) for term in self.terms) > _RUN_SECONDS:
                 break
-            if not _survey(self.objective, self.point, 1, self.rng, sweeps):
+            if not _expand(self.objective, self.point, 1, self.rng, sweeps):
                 return False
             reach = _FIRST_REACH
             for _ in range(_STEPS_PER_LENGTH):
@@ -204,7 +235,7 @@ class _Climber:
                     break
             if predicted > _FAR:
                 return False
-        return _survey(self.objective, self.point, 3, self.rng)
+        return _expand(self.objective, self.point, 3, self.rng)
 
 
 def approach(

@@ -1,19 +1,20 @@
 """Find the mode of an objective, refitting its pools whenever the search outruns them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
 from pymc_iscl.errors import EnergyError, ISCLError, NotIntegrableError
 from pymc_iscl.inference.model.log_density import LogDensity
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
+from pymc_iscl.normalisers.quadrature.normaliser import QuadratureNormaliser
 from pymc_iscl.numerics.optimise import Optimum, finite_near, is_regular, maximise, whiten
 from pymc_iscl.pools.base import Targets
 from pymc_iscl.pools.log_z.evaluators import Tables
 
 _MAX_ROUNDS, _MAX_LEAPS, _MAX_LEAPING_SIZE = 40, 25, 100
 _TIGHT_MARGIN, _LOOSE_MARGIN = 1.5, 8.0
+_MAX_LEVELS, _LEVEL_WORK = 8, 2**20
 # The disagreement in log Zhat up to which a pool may guide the search.
 _TRUST = 0.1
 # Evaluations of phi in a pool that is fine enough to hide its kinks from the curvature.
@@ -28,18 +29,12 @@ def replan(
 ) -> None:
     """Fit every pool to the points (A, P); with a ``margin``, to the data alone."""
     for normaliser, targets in zip(objective.normalisers, objective.targets(points), strict=True):
-        if normaliser.is_loaded and not normaliser.plan.refinable:
-            normaliser.load(normaliser.plan, 0, targets, rng)
-            continue
         try:
-            plan = normaliser.term.plan(targets, rng, margin)
+            normaliser.refit(targets, rng, margin)
         except ISCLError as error:
             anchor = next(iter(getattr(error, "anchors", ())), 0)
-            error.args = (f"{normaliser.name}: {error}{describe(objective, points[anchor])}",)
+            error.args = (f"{error}{describe(objective, points[anchor])}",)
             raise
-        # A finer pool lets the search go further before it must be refitted.
-        level = 2 if normaliser.rows.n_rows == 1 and plan.centres[0].size == 1 else 0
-        normaliser.load(plan, level, targets, rng)
 
 
 def describe(objective: LogDensity, point: np.ndarray) -> str:
@@ -48,18 +43,18 @@ def describe(objective: LogDensity, point: np.ndarray) -> str:
     return f" The model's variables were {', '.join(text)}."
 
 
-def _twins(normaliser: Normaliser, rng: np.random.Generator) -> list[Tables]:
+def _twins(normaliser: QuadratureNormaliser, rng: np.random.Generator) -> list[Tables]:
     """Other draws of a pool. One can agree with it by chance on a single row, but not on many."""
     plan, count = normaliser.plan, 3 if normaliser.rows.n_rows < 16 else 1
     grids = (plan.draw(normaliser.level, rng) for _ in range(count * plan.refinable))
-    return [normaliser.path.tables(grid, plan.centres) for grid in grids]
+    return [normaliser.graph.evaluator.tables(grid, plan.centres) for grid in grids]
 
 
 @np.errstate(invalid="ignore")
-def _disagreement(normaliser: Normaliser, twins: list[Tables], targets: Targets) -> float:
+def _disagreement(normaliser: QuadratureNormaliser, twins: list[Tables], targets: Targets) -> float:
     if not twins:
         return 0.0
-    gaps = np.ptp([normaliser.log_z(targets, tables) for tables in (None, *twins)], axis=0)
+    gaps = np.ptp([normaliser.graph.log_z(targets, tables) for tables in (None, *twins)], axis=0)
     return np.nan_to_num(np.maximum(gaps.mean(), gaps.max() / 5), nan=np.inf)
 
 
@@ -71,8 +66,8 @@ def _trust_test(
     The pools are first grown to resolve it at the start. A ``lenient`` test instead passes every
     point until one has been resolved.
     """
-    twins, at_start = [], 0.0
-    for n, targets in zip(objective.normalisers, objective.targets(start[None]), strict=True):
+    twins, at_start = {}, 0.0
+    for n, targets in objective.of_kind(QuadratureNormaliser, start[None]):
         for _ in range(_MAX_ROUNDS):
             own = _twins(n, rng)
             gap = _disagreement(n, own, targets)
@@ -84,15 +79,15 @@ def _trust_test(
             ):
                 break
             n.load(n.plan, n.level + 2, targets, rng)
-        twins.append(own)
+        twins[n] = own
         at_start = max(at_start, gap)
     limit = _TRUST if lenient else max(_TRUST, 2 * at_start)
     waiting = at_start > limit
 
     def trusted(point: np.ndarray) -> bool:
         nonlocal waiting
-        terms = zip(objective.normalisers, twins, objective.targets(point[None]), strict=True)
-        resolved = all(_disagreement(*term) <= limit for term in terms)
+        terms = objective.of_kind(QuadratureNormaliser, point[None])
+        resolved = all(_disagreement(n, twins[n], targets) <= limit for n, targets in terms)
         waiting = waiting and not resolved
         return resolved or waiting
 
@@ -152,7 +147,7 @@ def _smooth_kinks(objective: LogDensity, point: np.ndarray, rng: np.random.Gener
     curvature of Z. They must lie far closer together than the steps that measure it.
     """
     found = False
-    for n, targets in zip(objective.normalisers, objective.targets(point[None]), strict=True):
+    for n, targets in objective.of_kind(QuadratureNormaliser, point[None]):
         levels = int(np.log2(_FINE_WORK / max(n.grid.size * n.rows.n_rows, 1)))
         if n.term.energy.can_vanish and levels > 0 and not n.plan.is_finest(n.level):
             points = n.grid.points[n.plan.frame_of_row]
@@ -210,7 +205,7 @@ def _leave_start(
         with suppress(NotIntegrableError):
             return _climb_on_data(objective, start, free, _TIGHT_MARGIN, rng).point, None
         return _climb_on_data(objective, start, free, _LOOSE_MARGIN, rng).point, None
-    if all(n.plan.refinable and len(n.data) for n in objective.normalisers):
+    if all(n.is_refinable and len(n.bound.data) for n in objective.normalisers):
         with suppress(ISCLError):
             optimum = _climb_on_data(objective, start, free, np.inf, rng)
             if objective(optimum.point)[0] >= value:
@@ -239,3 +234,29 @@ def find_mode(
         return joint
     replan(objective, optimum.point[None], rng)
     return Optimum(optimum.point, optimum.root, converged=False)
+
+
+def span_data(
+    objective: LogDensity, point: np.ndarray, height: float, slack: float, rng: np.random.Generator
+) -> None:
+    """Load pools that span the data, and give a point's height to within some slack.
+
+    They serve any parameters that fit the data, if roughly.
+    """
+    replan(objective, point[None], rng, np.inf)
+    for _ in range(_MAX_LEVELS):
+        if abs(objective(point)[0] - height) < slack:
+            break
+        for n, targets in objective.of_kind(QuadratureNormaliser, point[None]):
+            if n.grid.size * n.rows.n_rows < _LEVEL_WORK and not n.plan.is_finest(n.level):
+                n.load(n.plan, n.level + 1, targets, rng)
+
+
+@contextmanager
+def borrowed_pools(objective: LogDensity) -> Iterator[None]:
+    """Let other pools be loaded for a while, and then return to the present ones."""
+    with ExitStack() as stack:
+        for normaliser in objective.normalisers:
+            if isinstance(normaliser, QuadratureNormaliser):
+                stack.enter_context(normaliser.borrowed())
+        yield

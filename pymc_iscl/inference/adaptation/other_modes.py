@@ -5,7 +5,7 @@ candidates, which the caller then settles on pools of their own.
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,12 @@ from scipy.special import softmax
 
 from pymc_iscl.errors import ISCLError
 from pymc_iscl.inference.adaptation.anchors import cover
-from pymc_iscl.inference.adaptation.mode_quadrature import find_mode, replan
+from pymc_iscl.inference.adaptation.mode_quadrature import (
+    borrowed_pools,
+    find_mode,
+    replan,
+    span_data,
+)
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.numerics.optimise import Optimum, is_regular, maximise
@@ -28,7 +33,6 @@ _VALLEY, _FAR_BELOW = 2.0, 15.0
 _TIE = 0.1
 # The share of the posterior from which a mode needs a chain.
 _MATTERS = 0.01
-_MAX_LEVELS, _LEVEL_WORK = 8, 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,18 +149,6 @@ def _candidates(
     return sorted(found, key=lambda each: each[0])
 
 
-def _cover_data(objective: LogDensity, mode: Mode, rng: np.random.Generator) -> None:
-    """Load pools that span the data. They serve any parameters that fit the data, if roughly."""
-    point = mode.optimum.point
-    replan(objective, point[None], rng, np.inf)
-    for _ in range(_MAX_LEVELS):
-        if abs(objective(point)[0] - mode.height) < _VALLEY:
-            break
-        for n, targets in zip(objective.normalisers, objective.targets(point[None]), strict=True):
-            if n.grid.size * n.rows.n_rows < _LEVEL_WORK and not n.plan.is_finest(n.level):
-                n.load(n.plan, n.level + 1, targets, rng)
-
-
 def _is_a_turn(objective: LogDensity, mode: Mode, of: Mode) -> bool:
     """Whether a mode is another with some angles turned, which the likelihood cannot tell."""
     variables, point = objective.variables, mode.optimum.point
@@ -214,7 +206,7 @@ def find_modes(objective: LogDensity, optimum: Optimum, rng: np.random.Generator
     """
     [rng] = rng.spawn(1)  # A search that finds nothing leaves the later draws as they were.
     free = Mode(optimum, 0, objective.variables).free
-    if objective.simulated:
+    if objective.simulates:
         return _search(
             objective, optimum, lambda _: None, lambda x: maximise(objective, x, free), rng
         )
@@ -224,25 +216,30 @@ def find_modes(objective: LogDensity, optimum: Optimum, rng: np.random.Generator
         replan(objective, found.point[None], rng)
         return found
 
-    with ExitStack() as stack:
-        for normaliser in objective.normalisers:
-            stack.enter_context(normaliser.borrowed())
-        return _search(objective, optimum, lambda m: _cover_data(objective, m, rng), settle, rng)
+    def load(mode: Mode) -> None:
+        span_data(objective, mode.optimum.point, mode.height, _VALLEY, rng)
+
+    with borrowed_pools(objective):
+        return _search(objective, optimum, load, settle, rng)
+
+
+def locate(
+    objective: LogDensity, rng: np.random.Generator, start: np.ndarray | None = None
+) -> Optimum:
+    """The mode nearest a start, with the terms fitted to it, by the search that suits them."""
+    if objective.simulates:
+        return cover(objective, rng, start)[0]
+    return find_mode(objective, rng, start)
 
 
 def highest_mode(objective: LogDensity, rng: np.random.Generator) -> Optimum:
     """The highest maximum that dispersed starts lead to, with the pools fitted to it."""
 
-    def climb(start: np.ndarray | None) -> Optimum:
-        if objective.simulated:
-            return cover(objective, rng, start)[0]
-        return find_mode(objective, rng, start)
-
-    optimum = climb(None)
+    optimum = locate(objective, rng)
     best = max(find_modes(objective, optimum, rng), key=lambda mode: mode.height)
     if not best.height > objective(optimum.point)[0] + _TIE:
         return optimum
-    found = climb(best.optimum.point)
+    found = locate(objective, rng, best.optimum.point)
     # On chains the first mode is now the flattered one, so the move stands only if it still loses.
-    is_doubtful = objective.simulated and objective(optimum.point)[0] > objective(found.point)[0]
-    return climb(optimum.point) if is_doubtful else found
+    is_doubtful = objective.simulates and objective(optimum.point)[0] > objective(found.point)[0]
+    return locate(objective, rng, optimum.point) if is_doubtful else found

@@ -11,9 +11,8 @@ from pymc_iscl.inference.fitting.estimate import Estimate
 from pymc_iscl.inference.fitting.existence import refuse_recessions
 from pymc_iscl.inference.fitting.standard_errors import as_estimate, check_estimable, irregularity
 from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.normalisers.error import PosteriorSample, worst
-from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
 from pymc_iscl.numerics.optimise import Optimum, maximise
 from pymc_iscl.pools.base import Targets
 
@@ -55,7 +54,7 @@ def _score_covariance(objective: LogDensity, optimum: Optimum) -> np.ndarray:
 def _log_z(normaliser: Normaliser, targets: Targets) -> Any:
     """log Zhat of each entry of the batch, or a function that bridges to it."""
     log_z, row_of = normaliser.log_z(targets)[0], normaliser.rows.row_of
-    if isinstance(normaliser, MCMCNormaliser) and (offsets := normaliser.offsets):
+    if offsets := normaliser.offsets:
         return lambda: (log_z + offsets.of_rows)[row_of]
     return log_z[row_of]
 

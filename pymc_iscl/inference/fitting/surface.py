@@ -9,10 +9,9 @@ import numpy as np
 from pymc_iscl.estimators.base import PartitionEstimate
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.variables import Variables
-from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
+from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.numerics.optimise import Optimum, ValueAndGradient
-from pymc_iscl.pools.log_z.evaluators import Tables
+from pymc_iscl.pools.base import Targets
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,23 +57,14 @@ def adaptive_partitions(
     """log Zhat from an objective's own pools, with the error that their replicates show."""
 
     @cache
-    def replicates(normaliser: Normaliser) -> list[Tables]:
-        plan, rng = normaliser.plan, np.random.default_rng(seed)
-        grids = plan.replicates(normaliser.grid, normaliser.level, rng)
-        return [normaliser.path.tables(grid, plan.centres) for grid in grids]
+    def standard_error(normaliser: Normaliser) -> Callable[[Targets], np.ndarray]:
+        return normaliser.standard_error(np.random.default_rng(seed))
 
     def partitions(point: np.ndarray) -> dict[str, PartitionEstimate]:
         found = {}
         for n, targets in zip(objective.normalisers, objective.targets(point[None]), strict=True):
-            log_z = n.log_z(targets)[0]
-            if isinstance(n, MCMCNormaliser) and n.offsets:
-                log_z = log_z + n.offsets.of_rows
-                error = np.linalg.norm(np.vstack(n.pool.errors(targets.at(0, slice(None)))), axis=0)
-            elif replicates(n):
-                others = np.array([n.log_z(targets, tables)[0] for tables in replicates(n)])
-                error = np.sqrt((n.plan.errors(others) ** 2).mean(0))
-            else:
-                error = 0 * log_z
+            log_z = n.log_z(targets)[0] + (n.offsets.of_rows if n.offsets else 0)
+            error = standard_error(n)(targets)
             found[n.name] = PartitionEstimate(log_z[n.rows.row_of], error[n.rows.row_of], np.nan)
         return found
 

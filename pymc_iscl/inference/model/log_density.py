@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -22,9 +22,10 @@ from pymc_iscl.distributions.core.observed import check_events
 from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.inference.model.variables import Variables
-from pymc_iscl.normalisers.exact import ExactNormaliser
-from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
+from pymc_iscl.normalisers.base import Normaliser
+from pymc_iscl.normalisers.bound import BoundTerm
+from pymc_iscl.normalisers.choose import normaliser_for
+from pymc_iscl.normalisers.error import PosteriorSample, Probe
 from pymc_iscl.normalisers.rows import RowIndex
 from pymc_iscl.pools.base import Targets
 
@@ -123,7 +124,9 @@ class LogDensity:
         self._nudges = [
             pytensor.shared(0 * n.counts, shape=n.counts.shape) for n in self.normalisers
         ]
-        self._paths: list[object] | None = None
+        # What stands in for some normalisers in the graph, until they are ready.
+        self.substitutes: dict[Normaliser, Any] = {}
+        self._shared: list[object] | None = None
 
     def _normaliser(self, name: str, marker: Apply) -> Normaliser:
         term, inputs = marker.op.term, marker.inputs[2:]
@@ -132,10 +135,8 @@ class LogDensity:
         shapes = [param.shape[: param.ndim - ndim] for param, ndim in cores]
         example = [param[(0,) * len(shape)] for param, shape in zip(params, shapes, strict=True)]
         rows = RowIndex.find(inputs[1:], shapes)
-        arguments = name, term, rows, value, is_data(inputs[0]), example
-        if term.needs_chains:
-            return MCMCNormaliser(*arguments, absolute=not self._is_factor(marker))
-        return Normaliser(*arguments) if term.family is None else ExactNormaliser(*arguments)
+        bound = BoundTerm(name, term, rows, value, is_data(inputs[0]), example)
+        return normaliser_for(bound, absolute=not self._is_factor(marker))
 
     def _is_fixed_prior(self, marker: Apply) -> bool:
         """Whether chains would fill a pool for a latent variable whose Z is a known constant."""
@@ -149,18 +150,13 @@ class LogDensity:
         return marker.outputs[0] in map(unravelled, self._factors)
 
     @property
-    def simulated(self) -> list[MCMCNormaliser]:
-        return [n for n in self.normalisers if isinstance(n, MCMCNormaliser)]
+    def simulates(self) -> bool:
+        return any(normaliser.simulates for normaliser in self.normalisers)
 
-    def simulated_at(self, points: np.ndarray) -> list[tuple[MCMCNormaliser, Targets]]:
+    def of_kind[T](self, kind: type[T], points: np.ndarray) -> list[tuple[T, Targets]]:
+        """The normalisers of one kind, for the search that serves it, with their `targets`."""
         pairs = zip(self.normalisers, self.targets(points), strict=True)
-        return [(n, targets) for n, targets in pairs if isinstance(n, MCMCNormaliser)]
-
-    def simulated_terms_at(
-        self, points: np.ndarray
-    ) -> list[tuple[MCMCNormaliser, Targets, np.ndarray]]:
-        terms = self.terms_at(points)
-        return [(n, targets, slope) for n, targets, slope in terms if isinstance(n, MCMCNormaliser)]
+        return [(n, targets) for n, targets in pairs if isinstance(n, kind)]
 
     def targets(self, points: np.ndarray) -> list[Targets]:
         """Each term's densities, with the points (A, P) as anchors."""
@@ -175,20 +171,18 @@ class LogDensity:
             shape = (len(points), normaliser.rows.n_rows)
             own = [next(columns) for _ in normaliser.term.energy.params]
             params = [np.broadcast_to(param, shape + param.shape[2:]) for param in own]
-            targets.append(normaliser.targets(params, len(points)))
+            targets.append(normaliser.bound.targets(params, len(points)))
         return targets
 
     def _build(self) -> None:
         """Build the graph, on first use and again if a term's graph has changed."""
-        paths: list[object] = [normaliser.shared for normaliser in self.normalisers]
-        if paths == self._paths:
+        sources = [self.substitutes.get(n, n) for n in self.normalisers]
+        if (shared := [var for source in sources for var in source.shared]) == self._shared:
             return
         replacements = {}
-        for marker, normaliser, nudge in zip(
-            self.markers, self.normalisers, self._nudges, strict=True
-        ):
+        for marker, source, nudge in zip(self.markers, sources, self._nudges, strict=True):
             [old], (value, *params) = marker.outputs, marker.inputs[2:]
-            pointwise, total = normaliser.logp(value, params, nudge)
+            pointwise, total = source.logp(value, params, nudge)
             replacements[old] = marker.op(pt.specify_shape(pointwise, old.type.shape), total)
         factors = replace_vars_in_graphs(self._factors, replacements)
         self._pointwise = [
@@ -197,7 +191,7 @@ class LogDensity:
             if owner in self.model.observed_RVs
         ]
         self._logp = rewrite_pregrad(pt.add(0.0, *(without_dims(f).sum() for f in factors)))
-        self._paths = paths
+        self._shared = shared
         for cached in ("_value_and_gradient", "_sensitivity", "_observations"):
             vars(self).pop(cached, None)
 
@@ -230,14 +224,22 @@ class LogDensity:
     def _sensitivity(self) -> Callable[[np.ndarray], list[np.ndarray]]:
         return self.variables.function(pt.grad(self._logp, self._nudges))
 
-    def terms_at(self, points: np.ndarray) -> list[tuple[Normaliser, Targets, np.ndarray]]:
-        """Each term with its densities, and the objective's derivative (A, R) in its log Zhat."""
+    def probes(self, sample: PosteriorSample) -> list[tuple[Normaliser, Probe]]:
+        """Each term, with a sample of this density as that term sees it."""
+        points = sample.points
         if all(map(self._is_factor, self.markers)):
             slopes = [-normaliser.counts[None] for normaliser in self.normalisers]
         else:
             self._build()
             slopes = [np.stack(each) for each in zip(*map(self._sensitivity, points), strict=True)]
-        return list(zip(self.normalisers, self.targets(points), slopes, strict=True))
+        terms = zip(self.normalisers, self.targets(points), slopes, strict=True)
+        return [(n, Probe(targets, slope, sample)) for n, targets, slope in terms]
+
+    def wall_probes(self, sample: PosteriorSample) -> list[tuple[Normaliser, Probe]]:
+        """The `probes` of the terms that may have a wall. Most models have none."""
+        if not any(normaliser.may_have_wall for normaliser in self.normalisers):
+            return []
+        return [(n, probe) for n, probe in self.probes(sample) if n.may_have_wall]
 
     def install(self, point: np.ndarray, private: bool = False) -> None:
         """Make the model's own logp use these pools. ``point`` should be a generic one.

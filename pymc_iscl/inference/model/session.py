@@ -11,7 +11,6 @@ import pymc as pm
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from pymc_iscl.inference.model.log_density import random_nodes
-from pymc_iscl.pools.mcmc.snapshot import keep_latest
 from pymc_iscl.simulation.workers import outlook, progress
 
 _log = logging.getLogger("pymc.iscl")
@@ -66,7 +65,8 @@ def restored_on_failure(model: pm.Model) -> Iterator[None]:
         yield
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt):
-            keep_latest(op.term.pooled for _, op in before)
+            for store in (op.term.pooled.snapshots for _, op in before):
+                store.offered = store.latest or store.offered
         for node, op in before:
             node.op = op
         raise

@@ -14,7 +14,6 @@ from pymc_iscl.inference.adaptation.check import as_group, check_draws, flat_dra
 from pymc_iscl.inference.adaptation.refine import precision_error
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.provenance import check_result, model_of
-from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
 
 # ArviZ's thresholds, which also allow no divergence.
 _MAX_R_HAT, _ESS_PER_CHAIN = 1.01, 100
@@ -78,15 +77,15 @@ def _measure(
     for normaliser, targets in zip(
         objective.normalisers, objective.targets(points[:1]), strict=True
     ):
-        is_new = isinstance(normaliser, MCMCNormaliser) and normaliser.offsets is None
-        if is_new or (not normaliser.is_loaded and normaliser.term.pool is None):
+        if not normaliser.is_ready and normaliser.term.pool is None:
             raise NotPreparedError(
                 f"{normaliser.name} has no pool for the model's present data, so there is none to "
                 "check. Use iscl.sample, or diagnose a result before the data change after "
                 "iscl.prepare."
             )
-        if not normaliser.is_loaded:
-            normaliser.load(normaliser.term.plan(targets, rng), 0, targets, rng)
+        if not normaliser.is_ready:
+            normaliser.refit(targets, rng)
+    objective.normalisers = [normaliser.copy() for normaliser in objective.normalisers]
     if "sample_stats" in idata.children and objective.variables.continuous.all():
         _refuse_other_density(objective, points, idata["sample_stats"].to_dataset().isel(some))
     check = check_draws(objective, posterior, rng)

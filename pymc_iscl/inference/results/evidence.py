@@ -12,7 +12,7 @@ from scipy.special import expit
 from pymc_iscl.arguments import generator
 from pymc_iscl.errors import PrecisionError, UnsupportedError
 from pymc_iscl.inference.adaptation.adapt import adapt
-from pymc_iscl.inference.adaptation.check import draws_as_sample, error_of, flat_draws
+from pymc_iscl.inference.adaptation.check import draws_as_sample, flat_draws
 from pymc_iscl.inference.adaptation.refine import refine
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.provenance import check_result, model_of
@@ -141,12 +141,8 @@ def log_evidence(
         objective = _prepared(model, posterior, rng)
         points = flat_draws(objective.variables, posterior)
         value, se = _bridge(*_log_density_ratios(objective, points, rng))
-        terms = objective.terms_at((sample := draws_as_sample(objective, posterior, rng)).points)
-        variance = sum(error_of(*term, sample, rng).absolute ** 2 for term in terms)
-        for normaliser in objective.simulated:
-            if normaliser.offsets and not normaliser.pool.absolute:
-                counts = np.bincount(normaliser.offsets.group_of_row, normaliser.counts)
-                for count, constant in zip(counts, normaliser.offsets.constants, strict=True):
-                    value -= count * constant.value
-                    variance += (count * constant.se) ** 2
+        probes = objective.probes(draws_as_sample(objective, posterior, rng))
+        variance = sum(n.error(probe, rng).absolute ** 2 for n, probe in probes)
+        for offset in (n.offsets.total(n.counts) for n in objective.normalisers if n.offsets):
+            value, variance = value - offset.value, variance + offset.se**2
     return Evidence(float(value), float(np.sqrt(se**2 + variance)), float(np.sqrt(variance)))

@@ -12,7 +12,7 @@ import xarray as xr
 
 from pymc_iscl.errors import ISCLError, NotPreparedError, UnsupportedError
 from pymc_iscl.inference.model.log_density import random_nodes
-from pymc_iscl.pools.mcmc.snapshot import PoolSnapshot, latest, offered
+from pymc_iscl.pools.mcmc.snapshot import PoolSnapshot
 from pymc_iscl.supports.statistics import Statistics
 from pymc_iscl.term import Term
 
@@ -118,7 +118,7 @@ def save_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
     An earlier file stays whole until the new one is.
     """
     terms = _terms(pm.modelcontext(model))
-    snapshots = {name: latest[term] for name, term in terms.items() if term in latest}
+    snapshots = {name: last for name, term in terms.items() if (last := term.snapshots.latest)}
     if not snapshots:
         raise NotPreparedError(
             "The model has no pool yet. Call iscl.sample, iscl.prepare or iscl.fit first."
@@ -165,5 +165,5 @@ def load_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
         )
     shared = {name: term for name, term in terms.items() if name in saved}
     snapshots = {term: _as_snapshot(name, term, saved[name]) for name, term in shared.items()}
-    offered.update(snapshots)
-    latest.update(snapshots)
+    for term, snapshot in snapshots.items():
+        term.snapshots.latest = term.snapshots.offered = snapshot

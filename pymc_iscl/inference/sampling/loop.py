@@ -10,8 +10,8 @@ import xarray as xr
 from pymc_iscl.arguments import DEFAULT_TOLERANCE
 from pymc_iscl.errors import ISCLError
 from pymc_iscl.inference.adaptation.adapt import PLAN_ANCHORS, Adaptation
-from pymc_iscl.inference.adaptation.anchors import spread_chains
 from pymc_iscl.inference.adaptation.check import as_group, check_draws
+from pymc_iscl.inference.adaptation.mode_mcmc import spread_chains
 from pymc_iscl.inference.adaptation.mode_quadrature import replan
 from pymc_iscl.inference.adaptation.refine import precision_error, refine
 from pymc_iscl.inference.model.log_density import LogDensity
@@ -21,13 +21,9 @@ from pymc_iscl.inference.sampling.coresets import run_on_coresets
 from pymc_iscl.inference.sampling.nuts import run_nuts
 from pymc_iscl.inference.sampling.rejection import run_within_walls
 from pymc_iscl.normalisers.error import worst
-from pymc_iscl.normalisers.mcmc.effort import ASTRAY
+from pymc_iscl.normalisers.mcmc.budget import ASTRAY
 
 _log = logging.getLogger("pymc.iscl")
-
-_MAX_RUNS = 4
-# Chain pools reach less far than lattices, so they may follow a posterior for longer.
-_MAX_RUNS_ON_CHAINS = 8
 
 
 def run_until_accurate(
@@ -39,13 +35,13 @@ def run_until_accurate(
     kwargs: dict[str, Any],
 ) -> xr.DataTree:
     progressbar, quiet = kwargs.get("progressbar"), kwargs.get("quiet")
-    max_runs = _MAX_RUNS_ON_CHAINS if objective.simulated else _MAX_RUNS
+    max_runs = max((n.max_runs for n in objective.normalisers), default=1)
     sampler, points = partial(run_nuts, objective.model, start, rng), adaptation.points
     goal = (tolerance or DEFAULT_TOLERANCE) / 2
     for run in range(1, max_runs + 1):
         objective.install(adaptation.points[-1], private=True)
         for n in objective.normalisers if not quiet else ():
-            _log.info(f"{n.name}: {n.plan.route} of {n.grid.size:,} points, {n.path.name} path")
+            _log.info(f"{n.name}: {n.summary()}")
         nuts = partial(run_within_walls, objective, points, sampler, kwargs, rng)
         idata, misfits = run_on_coresets(objective, adaptation.optimum, nuts, goal, rng)
         posterior = idata["posterior"].to_dataset()
@@ -60,12 +56,12 @@ def run_until_accurate(
                     raise failure
                 points = check.sample.points
                 replan(objective, points[:PLAN_ANCHORS], rng)
-                if objective.simulated and max(check.missed) > ASTRAY:
+                if objective.simulates and max(check.missed) > ASTRAY:
                     spread_chains(objective, check.sample, rng)
                     continue
-                aim = tolerance if objective.simulated else tolerance / run
+                aim = tolerance if objective.simulates else tolerance / run
                 errors = refine(objective, check.sample, aim, rng)
-                if worst(errors) > tolerance and not objective.simulated:
+                if worst(errors) > tolerance and not objective.simulates:
                     raise precision_error(objective, errors, [0.0] * len(errors), tolerance)
         except ISCLError as error:
             error.idata = idata
@@ -73,7 +69,7 @@ def run_until_accurate(
         if not quiet:
             _log.info(f"Zhat moved the posterior by {check.worst:.2g} sds. Sampling again.")
     objective.install(adaptation.points[-1])
-    for n in objective.simulated if not quiet else ():
+    for n in objective.normalisers if not quiet else ():
         if wall := idata[f"iscl/pools/{n.name}"].attrs["wall"]:
             _log.warning(wall)
     idata["iscl"].attrs["runs"] = run

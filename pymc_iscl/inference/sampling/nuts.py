@@ -14,7 +14,7 @@ from pytensor.link.numba import NumbaLinker
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.sampling.arguments import rebuilt
 from pymc_iscl.inference.sampling.cached_nutpie import ARGUMENTS, finished, sample_directly
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
+from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator
 
 _FEW_PARAMETERS, _CHAINS = 32, 4
@@ -22,7 +22,7 @@ _FEW_PARAMETERS, _CHAINS = 32, 4
 
 def is_cheap(objective: LogDensity, terms: Iterable[Normaliser]) -> bool:
     """Whether the model is small, and these exponential families are all that it observes."""
-    tuned = [n for n in terms if isinstance(n.path, StatisticsEvaluator)]
+    tuned = [n for n in terms if n.summary().path == StatisticsEvaluator.name]
     is_small = objective.variables.continuous.all() and objective.free.sum() <= _FEW_PARAMETERS
     return bool(is_small) and 0 < len(tuned) == len(objective.model.observed_RVs)
 
@@ -32,7 +32,7 @@ def with_more_chains(objective: LogDensity, kwargs: dict[str, Any]) -> dict[str,
     if (
         kwargs.get("chains")
         or kwargs.get("initvals")
-        or not is_cheap(objective, objective.simulated)
+        or not is_cheap(objective, (n for n in objective.normalisers if n.simulates))
     ):
         return kwargs
     return kwargs | {"chains": max(_CHAINS, kwargs.get("cores") or 1)}

@@ -58,11 +58,9 @@ def prepare(
     ):
         objective = LogDensity(model, "posterior", rng)
         adaptation = adapt(objective, tolerance, rng)
-        plans = [normaliser.plan for normaliser in objective.normalisers]
         safe = adaptation.is_gaussian and worst(adaptation.errors) <= (tolerance or np.inf)
-        if (safe and all(p.refinable for p in plans)) or all(
-            p.route == "enumeration" for p in plans
-        ):
+        safe = safe and all(n.is_refinable for n in objective.normalisers)
+        if safe or all(n.is_exact for n in objective.normalisers):
             objective.install(adaptation.points[-1])
         else:
             start = objective.variables.natural(adaptation.optimum.point)

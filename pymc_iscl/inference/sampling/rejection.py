@@ -16,8 +16,9 @@ import xarray as xr
 from pymc_iscl.inference.adaptation.check import draws_as_sample, flat_draws
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.sampling.nuts import is_cheap
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
-from pymc_iscl.normalisers.wall import Wall, find_wall, terms_of
+from pymc_iscl.normalisers.base import Normaliser
+from pymc_iscl.normalisers.error import PosteriorSample
+from pymc_iscl.normalisers.wall import Wall
 
 # The length of a run for each draw that is kept: if gradients are dear, if cheap, and at most.
 _DEAR_LENGTH, _CHEAP_LENGTH, _MAX_LENGTH = 2, 5, 40
@@ -32,7 +33,7 @@ def _log_ratios(
     for chain, own in zip(ratios, points, strict=True):
         for n, targets in zip(objective.normalisers, objective.targets(own), strict=True):
             if n in walls:
-                chain += (n.log_z(targets, walls[n].soft) - n.log_z(targets)) @ n.counts
+                chain += (walls[n].log_z(targets) - n.log_z(targets)) @ n.counts
     return ratios
 
 
@@ -56,8 +57,8 @@ def _was_interrupted(idata: xr.DataTree, draws: int) -> bool:
 
 def _walls(objective: LogDensity, points: np.ndarray) -> dict[Normaliser, Wall]:
     # In a mixture the slope varies from point to point, and log Z alone does not give the density.
-    terms = objective.terms_at(points)
-    return {n: wall for n, at, slope in terms if len(slope) == 1 and (wall := find_wall(n, at))}
+    probes = objective.wall_probes(PosteriorSample.of_points(points))
+    return {n: w for n, at in probes if len(at.sensitivity) == 1 and (w := n.wall(at.targets))}
 
 
 def _run_softened(
@@ -77,7 +78,7 @@ def _run_softened(
     while length <= draws * _MAX_LENGTH:
         with ExitStack() as stack:
             for normaliser, wall in walls.items():
-                stack.enter_context(normaliser.using(wall.soft))
+                stack.enter_context(normaliser.using(wall.tables))
             idata = run(options | {"draws": length})
         ratios = _log_ratios(objective, walls, idata["posterior"].to_dataset())
         accepted = [
@@ -105,7 +106,7 @@ def run_within_walls(
 ) -> xr.DataTree:
     """``run(kwargs)``, without divergences at the walls near some points of the posterior."""
     # A user's step holds a graph of its own.
-    if kwargs.get("step") is not None or not any(map(terms_of, objective.normalisers)):
+    if kwargs.get("step") is not None or not any(n.may_have_wall for n in objective.normalisers):
         return run(kwargs)
     idata = _run_softened(objective, _walls(objective, points), run, kwargs, rng)
     posterior, stats = idata["posterior"].to_dataset(), idata["sample_stats"]

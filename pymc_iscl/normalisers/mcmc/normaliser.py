@@ -1,142 +1,273 @@
 """The normaliser of a term whose pool comes from Markov chains."""
 
-from collections.abc import Sequence
-from math import ceil, prod
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from copy import copy
+from dataclasses import replace
+from math import prod
+from typing import Any, Self
 
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.normalisers.mcmc.cumulants import CumulantNormaliser
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
-from pymc_iscl.normalisers.rows import RowIndex, flatten_data
-from pymc_iscl.pools.base import Grid, NoPlan, Plan, Targets
-from pymc_iscl.pools.log_z.evaluators import GeneralEvaluator, StatisticsEvaluator
-from pymc_iscl.pools.mcmc.offsets import OffsetOfRows, Offsets
-from pymc_iscl.pools.mcmc.pool import ChainPool
+from pymc_iscl.errors import PrecisionError
+from pymc_iscl.normalisers.base import Logp, Normaliser, PoolSummary
+from pymc_iscl.normalisers.bound import BoundTerm
+from pymc_iscl.normalisers.error import MANY_PARAMETERS, Probe, ZError, worst
+from pymc_iscl.normalisers.mcmc.budget import ASTRAY, MCMCBudget, next_effort, wanted_effort
+from pymc_iscl.normalisers.mcmc.coreset import REFERENCE_SIZE, coresets_of
+from pymc_iscl.normalisers.mcmc.error import pool_error
+from pymc_iscl.normalisers.pool_graph import PoolGraph
+from pymc_iscl.normalisers.wall import Wall, find_wall
+from pymc_iscl.pools.base import Grid, Targets
+from pymc_iscl.pools.log_z.coreset import ROUGH
+from pymc_iscl.pools.log_z.evaluators import GeneralEvaluator, StatisticsEvaluator, Tables
+from pymc_iscl.pools.mcmc.offsets import Offsets
+from pymc_iscl.pools.mcmc.pool import SHORT_RUN, ChainPool
 from pymc_iscl.pools.mcmc.records import Recorder, StatisticsRecorder
-from pymc_iscl.term import Term
-
-_STARTS = 64
+from pymc_iscl.pools.mcmc.snapshot import SnapshotStore, snapshot_of, warm_start
+from pymc_iscl.simulation.driver import MAX_SECONDS
+from pymc_iscl.simulation.workers import outlook
 
 
 class MCMCNormaliser(Normaliser):
-    """Stands on a `CumulantNormaliser` while the mode is sought, and on a `ChainPool` once `use` is called.
+    """A `ChainPool`, which gradients read through a coreset, the ``grid``.
 
     With ``absolute``, the posterior depends on the value of log Z, as in a mixture, and not only
     on its changes.
     """
 
-    def __init__(
-        self,
-        name: str,
-        term: Term,
-        rows: RowIndex,
-        value: np.ndarray,
-        observed: bool,
-        example: list[np.ndarray],
-        absolute: bool,
-    ) -> None:
-        reduced = term.reduce(value)
-        super().__init__(name, term, rows, reduced, observed, example)
-        self._take(value)
-        self.plan = NoPlan("MCMC", term.typical, rows.n_rows)
-        self.level, self.grid, self.variant, self.shared = 0, self.plan.grid, (), []
+    grid: Grid
+    # The larger coreset against which the grid is checked.
+    reference: tuple[np.ndarray, np.ndarray]
+    budget = MCMCBudget()
+    simulates, is_ready = True, False
+    # Chain pools reach less far than lattices, so they may follow a posterior for longer.
+    max_runs = 8
 
-        tuned = self._tuned
+    def __init__(self, bound: BoundTerm, absolute: bool) -> None:
+        super().__init__(bound)
+        term, tuned = self.term, bound.statistics
         if tuned and term.family is None:
-            params = [np.broadcast_to(p, (2, *p.shape)) for p in example]
+            params = [np.broadcast_to(p, (2, *p.shape)) for p in bound.example]
             is_smaller = tuned.split.size <= prod(term.support.shape)
-            tuned = tuned if is_smaller and self._holds(tuned, self.values[:8], params) else None
+            tuned = tuned if is_smaller and self._holds(tuned, bound.values[:8], params) else None
         self.recorder = (
             StatisticsRecorder(tuned, term.typical)
             if tuned
             else Recorder(term.energy, term.typical)
         )
-        self.path, self._tuned = self.recorder.path, tuned
-        self.pool = ChainPool(self.recorder, term.simulator_at(example), self.starts, absolute)
-        self.survey = CumulantNormaliser(
-            self.pool, *flatten_data(reduced, term.support.shape, rows.row_of)
+        self.pool = ChainPool(
+            self.recorder, term.simulator_at(bound.example), bound.starts, absolute
         )
-        self.offsets: Offsets | None = None
-        # The size of the last coreset, and the larger pool against which it is checked.
-        self.coreset_size = 0
-        self.reference: tuple[np.ndarray, np.ndarray]
+        self.graph, self.may_have_wall = PoolGraph(bound), tuned is not None
+        self._frames, self._coreset_size = np.zeros(self.rows.n_rows, dtype=int), 0
+        self._snapshots, self._has_looked_back = term.snapshots, False
 
-    def _take(self, value: np.ndarray) -> None:
-        shape = self.term.value_support.shape
-        self.values, self._value_rows = flatten_data(value, shape, self.rows.row_of)
-        self._events: dict[int, list[Any]] = {}
-
-    def start_from(self, value: np.ndarray) -> None:
-        """Let a new value of a hidden variable stand where observations would."""
-        self._take(value)
-        self.survey.observe(self.term.reduce(self.values), self._value_rows)
-
-    def starts(self, row: int, count: int) -> list[Any]:
-        """Events at which chains for a row can start: its observations, each one twice."""
-        if row not in self._events:
-            mine = np.flatnonzero(self._value_rows == row)
-            self._events[row] = self.term.events(self.values[mine[:: ceil(len(mine) / _STARTS)]])
-        events = self._events[row]
-        return [events[i // 2 % len(events)] for i in range(count)]
-
-    def _holds(self, path: StatisticsEvaluator, events: Any, params: list[np.ndarray]) -> bool:
+    def _holds(self, evaluator: StatisticsEvaluator, events: Any, params: list[np.ndarray]) -> bool:
         x = np.array(events).astype(self.term.energy.x.dtype)
         frames, grid = np.zeros(len(params[0]), dtype=int), Grid(x[None], np.zeros((1, len(x))))
         centres = self.term.typical[None].astype(x.dtype)
-        return path.agrees(grid, centres, params, frames, x[np.arange(len(frames)) % len(x)])
+        return evaluator.agrees(grid, centres, params, frames, x[np.arange(len(frames)) % len(x)])
 
-    def split_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
-        if self._tuned is None or self.term.family is not None:
+    def _split_holds(self, targets: Targets) -> bool:
+        if not isinstance(self.recorder, StatisticsRecorder) or self.term.family is not None:
             return True
         states = next(iter(self.pool.main.states.values()))
-        params = [param[:32, 0] for param in targets.params]
-        return self._holds(self._tuned, self.pool.driver.simulator.events(states[:32]), params)
+        events = self.pool.driver.simulator.events(states[:32])
+        return self._holds(self.recorder.evaluator, events, [p[:32, 0] for p in targets.params])
 
-    def load(self, plan: Plan, level: int, targets: Targets, rng: np.random.Generator) -> None:
-        """Nothing: such a pool is extended, never drawn again."""
+    def _remember(self) -> None:
+        if self._snapshots.offered is None or self._has_looked_back:
+            self._snapshots.latest = snapshot_of(self.pool)
 
-    def use(
+    def _add_chains(
         self,
-        points: np.ndarray,
-        log_weights: np.ndarray,
-        targets: Targets,
+        probe: Probe,
+        effort: float,
         rng: np.random.Generator,
+        scout: bool = False,
+        draws: np.ndarray | None = None,
     ) -> None:
-        """From now on evaluate log Zhat on these points, which stand for the pool."""
-        self.grid, n_rows = Grid(points[None], log_weights[None]), self.rows.n_rows
-        self.tables = self.recorder.tables(points, log_weights)
-        if self._tuned is None:
-            params, frames = targets.at(0, slice(8)), self.plan.frame_of_row[:8]
-            self.path = GeneralEvaluator.suited_to(
-                self.grid, targets.energy, params, frames, n_rows
-            )
-        if self._data_tables is None:
-            centres = self.tables[0][self.plan.frame_of_row]
-            self._data_tables = centres, self.path.data_tables(self.data, self.data_rows, centres)
-        self._share(self.tables, (*self.path.variant, self._tuned is None))
-        centre = targets.at(0, slice(None))
-        self.offsets = Offsets(self.name, self.pool, centre, self.counts.sum(), rng)
+        """Spend an effort at anchors from the sample, or at some ``draws`` of it."""
+        targets, sample, budget = probe.targets, probe.sample, self.budget
+        n_rows, n_free = targets.shape[1], sample.parameters.shape[1]
+        if draws is None:
+            most = 64 if effort < 5e4 and n_free < MANY_PARAMETERS else 128
+            n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, most))
+            n_pairs = max(n_pairs, min(8 * n_rows, 128), min(4 * n_free, 64))
+            draws = sample.spread_evenly(1 + sample.remoteness, n_pairs, rng)
+            if self.counts.min() >= max(20, n_free):
+                # The posterior is then far narrower than the reach of one anchor.
+                draws[:] = 0
+        rows = np.resize(rng.permutation(n_rows), len(draws))
+        n_times, centre = max(SHORT_RUN, effort / (2 * len(draws))), targets.at(0, slice(1))
+        with self.named():
+            is_cheap = self.pool.driver.cost(budget.scouting) < budget.free_seconds / 3
+            scouted = targets.flat if scout or is_cheap else None
+            self.pool.extend(targets.at(draws, rows), rows, n_times, centre, rng, scouted)
+        self._remember()
 
-    def total_offset(self) -> TensorVariable | float:
-        if self.offsets is None or self.pool.absolute:
-            return 0.0
-        return OffsetOfRows(self.offsets, folds=True)() @ self.counts
+    def _use(
+        self, points: np.ndarray, log_weights: np.ndarray, at: Targets, rng: np.random.Generator
+    ) -> None:
+        self.grid, evaluator = Grid(points[None], log_weights[None]), self.recorder.evaluator
+        if not isinstance(self.recorder, StatisticsRecorder):
+            probes = at.at(0, slice(8)), self._frames[:8], self.rows.n_rows
+            evaluator = GeneralEvaluator.suited_to(self.grid, at.energy, *probes)
+        self.graph.use(evaluator, self.recorder.tables(points, log_weights), self._frames)
+        self.shared, self.is_ready = self.graph.shared, True
+        if not self.pool.absolute:
+            centre = at.at(0, slice(None))
+            self.offsets = Offsets(self.name, self.pool, centre, self.counts.sum(), rng)
+
+    def _gaps(self, points: np.ndarray, log_weights: np.ndarray, targets: Targets) -> np.ndarray:
+        """log Zhat (A, R) from the grid, less that from other points."""
+        other = self.recorder.log_z(points, log_weights, targets.flat)
+        return self.log_z(targets) - other.reshape(targets.shape)
+
+    def _misfit(self, probe: Probe) -> tuple[np.ndarray, float]:
+        """`PosteriorSample.misfit` of the grid."""
+        is_smaller = self.grid.size < len(self.reference[0])
+        gaps = self._gaps(*self.reference if is_smaller else self.pool.merged(), probe.targets)
+        return probe.sample.misfit(gaps, probe.sensitivity)
+
+    def _compress(self, probe: Probe, goal: float, rng: np.random.Generator) -> None:
+        """Put the pool to use, through a small coreset that moves the posterior under a goal."""
+        n_free, coreset = probe.sample.parameters.shape[1], coresets_of(self.pool, probe, rng)
+        self.reference = coreset(max(REFERENCE_SIZE, 128 * n_free))
+        size = max(self._coreset_size, 512, 32 * n_free, 4096 * (n_free >= MANY_PARAMETERS))
+        for _ in range(self.budget.max_steps):
+            whole = 1.5 * size > len(self.reference[0])
+            self._use(*self.reference if whole else coreset(size), probe.targets, rng)
+            if whole:
+                break
+            shifts, spread = self._misfit(probe)
+            if (excess := max(shifts.max() / goal, spread / max(ROUGH, goal))) <= 1:
+                break
+            size *= 2 if excess < 2 else 4
+        self._coreset_size = min(size, len(self.reference[0]))
+
+    def spread(self, probe: Probe, rng: np.random.Generator, scout: bool = False) -> None:
+        """Add short chains over a sample, for a rough log Zhat there."""
+        self._add_chains(probe, 0.0, rng, scout)
+        self._compress(probe, 0.1 * self.counts.mean() ** 0.5, rng)
 
     def logp(
         self,
         value: TensorVariable,
         params: Sequence[TensorVariable],
         nudge: TensorVariable | None = None,
-    ) -> tuple[TensorVariable, TensorVariable]:
-        """The sum is right up to a constant. The pointwise values bridge to it when evaluated."""
-        value = self.term.reduce(value)
-        if self.offsets is None:
-            log_z = self.survey.graph(self.rows.select(params)) + nudge
-            pointwise = self.term.log_phi(value, params) - self.rows.spread(log_z)
-            return pointwise, pointwise.sum()
-        pointwise, total = super().logp(value, params, nudge)
-        if nudge is None and not self.pool.absolute:
-            pointwise -= self.rows.spread(OffsetOfRows(self.offsets)())
-        return pointwise, total
+    ) -> Logp:
+        return self.graph.logp(value, params, nudge)
+
+    def log_z(self, targets: Targets) -> np.ndarray:
+        return self.graph.log_z(targets)
+
+    def standard_error(self, rng: np.random.Generator) -> Callable[[Targets], np.ndarray]:
+        return lambda at: np.linalg.norm(np.vstack(self.pool.errors(at.at(0, slice(None)))), axis=0)
+
+    def error(self, probe: Probe, rng: np.random.Generator) -> ZError:
+        error = pool_error(self.pool, probe)[0]
+        return replace(error, cut=np.hypot(error.cut, self._misfit(probe)[0]))
+
+    def audit(self, probe: Probe, error: ZError, rng: np.random.Generator) -> float:
+        """Runs chains at the remotest draws: the pairs see no region where none has been."""
+        pool, targets, sample = self.pool, probe.targets, probe.sample
+        draws = np.argsort(-sample.remoteness * rng.uniform(0.5, 1, targets.shape[0]))
+        size, kind = len(pool.main.points), (len(pool.phase_pools), pool.driver.simulator)
+        self._add_chains(probe, 0.0, rng, scout=True, draws=draws[: self.budget.fresh_pairs])
+        if size > 2 * REFERENCE_SIZE and kind == (len(pool.phase_pools), pool.driver.simulator):
+            # Only the part that the new points hold is worth computing.
+            main, used, params = pool.main, self.log_z(targets), targets.flat
+            share = pool.recorder.log_z(main.points[size:], main.log_weights[size:], params)
+            level = main.log_z([p[:1] for p in params]) - used[0, 0]
+            expected = np.log1p(-len(main.points[size:]) / len(main.points))
+            gaps = used - np.logaddexp(used + expected, share.reshape(used.shape) - level)
+        else:
+            gaps = self._gaps(*pool.merged(), targets)
+        shift = sample.shift(probe.effect(gaps))
+        missed = float(np.max(shift, where=shift > 2 * error.total, initial=0.0))
+        return missed if self._split_holds(targets) else np.inf
+
+    @property
+    def _limit(self) -> float:
+        """The effort at which the pool runs out of memory or time."""
+        return min(self.pool.max_effort, MAX_SECONDS / self.pool.driver.cost(1.1))
+
+    def _is_stale(self, probe: Probe) -> bool:
+        """Whether new chains have moved the posterior from its sample, as another phase does."""
+        if probe.sample.spreads is False:
+            return False
+        changes = probe.effect(self._gaps(*self.pool.merged(), probe.targets))
+        return bool(probe.sample.shift(changes).max() > ASTRAY)
+
+    def refine(
+        self, probe: Probe, goal: float, tolerance: float, strict: bool, rng: np.random.Generator
+    ) -> ZError:
+        # Each step of precision costs chains far more than it costs a lattice.
+        pool, budget, goal, expected, can_sharpen = self.pool, self.budget, 1.2 * goal, np.inf, True
+        outlook.get()(0.0)
+        if self._snapshots.offered is not None and not self._has_looked_back:
+            self._has_looked_back = True
+            with self.named():
+                warm_start(self._snapshots.offered, pool, probe.targets, rng)
+            self._remember()
+        for step in range(budget.max_steps):
+            error, from_bridges = pool_error(pool, probe)
+            shift, effort = error.total.max(), pool.effort
+            is_surprise = shift > 2 * expected
+            if is_surprise and self._is_stale(probe):
+                break
+            if from_bridges > 0.8 * goal and can_sharpen:
+                with self.named():
+                    can_sharpen = pool.sharpen_offsets(min(4, 1.8 * from_bridges / goal), rng)
+                continue
+            if strict and effort * (shift / tolerance) ** 2 > self._limit * (4 if step < 2 else 1):
+                raise PrecisionError(
+                    f"{self.name}: the error of Zhat cannot be brought below the tolerance of "
+                    f"{tolerance:g} sds. {self.remedy(error, 0.0, tolerance)}"
+                )
+            is_keen, cost = probe.sample.spreads is not False and not step, pool.driver.cost(1)
+            wanted = wanted_effort(shift / goal, effort, cost, self._limit, is_keen, budget)
+            if wanted is None:
+                break
+            outlook.get()(cost * (wanted - effort))
+            more = next_effort(wanted, effort, is_surprise, budget)
+            expected = shift * np.sqrt(effort / (effort + more))
+            self._add_chains(probe, more, rng, scout=is_surprise)
+            outlook.get()(0.0)
+        self._compress(probe, goal / 4, rng)
+        return self.error(probe, rng)
+
+    def remedy(self, error: ZError, missed: float, tolerance: float) -> str:
+        needed = self.pool.effort * (worst([error]) / tolerance) ** 2
+        if needed < self._limit:
+            return (
+                "The posterior keeps moving to where the chains have not been, as it does when the "
+                "data say little or the model is near a phase transition. Use tighter priors."
+            )
+        return (
+            f"It would take about {needed:.1e} independent draws and "
+            f"{self.pool.driver.cost(needed) / 3600:,.1f} CPU hours, and memory and time allow "
+            f"{self._limit:.1e} draws. The error grows with the square root of the "
+            f"{self.counts.sum():,.0f} observations: use fewer, or accept a larger tolerance=."
+        )
+
+    def summary(self) -> PoolSummary:
+        path = self.graph.evaluator.name
+        return PoolSummary("MCMC", path, self.grid, self._frames, len(self.pool.points))
+
+    def copy(self) -> Self:
+        twin = copy(self)
+        twin.pool, twin._snapshots = self.pool.copy(), SnapshotStore()
+        return twin
+
+    def wall(self, targets: Targets) -> Wall | None:
+        if not isinstance(self.recorder, StatisticsRecorder):
+            return None
+        grid = self.grid
+        return find_wall(self.recorder, grid.points[0], grid.log_weights[0], targets, self.pool)
+
+    def using(self, tables: Tables) -> AbstractContextManager[None]:
+        return self.graph.using(tables)

@@ -65,6 +65,11 @@ class Offsets:
     def of_rows(self) -> np.ndarray:
         return np.array([constant.value for constant in self.constants])[self.group_of_row]
 
+    def total(self, counts: np.ndarray) -> LogZ:
+        """Their sum over the observations, of which each row has ``counts`` (R,)."""
+        errors = np.bincount(self.group_of_row, counts) * [each.se for each in self.constants]
+        return LogZ(float(counts @ self.of_rows), float(np.linalg.norm(errors)))
+
 
 class OffsetOfRows(InPython):
     """`Offsets.of_rows`, as a graph that costs nothing unless it is evaluated.

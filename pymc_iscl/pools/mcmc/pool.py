@@ -1,6 +1,7 @@
 """A pool filled by Markov chains at many anchors, with a phase_pool for each phase."""
 
 from collections.abc import Callable
+from copy import copy
 from math import ceil
 from typing import Any
 
@@ -84,6 +85,14 @@ class ChainPool:
     @property
     def log_weights(self) -> np.ndarray:
         return np.concatenate([phase_pool.log_weights for phase_pool in self.phase_pools])
+
+    def copy(self) -> "ChainPool":
+        """A pool that grows apart from this one. They share arrays, which never change."""
+        twin = copy(self)
+        twin.driver, twin.phase_pools = copy(self.driver), list(map(copy, self.phase_pools))
+        for each in twin.phase_pools:
+            each.states = dict(each.states)
+        return twin
 
     def merged(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct points and their log weights. Statistics that count things often repeat."""
@@ -339,7 +348,7 @@ class ChainPool:
                     phase_pool.states[0] = self.simulator.start([state.event])
 
     def _look_for_phases(self, anchors: Params, rng: np.random.Generator) -> bool:
-        """Give each phase found a phase_pool. True if the chains are now tempered, and start over."""
+        """Give each phase found a pool. True if the chains are now tempered, and start over."""
         if self.extremes is None:
             self.extremes = self.simulator.extremes(rng)
         points = self.main.points.reshape(len(self.main.points), -1)

@@ -24,10 +24,14 @@ def _narrowed(values: np.ndarray) -> np.ndarray:
 class Recorder:
     """Keeps events. ``centre`` is a typical one."""
 
-    path: GeneralEvaluator
+    evaluator: GeneralEvaluator
 
     def __init__(self, energy: Energy, centre: np.ndarray) -> None:
-        self.energy, self.centres, self.path = energy, centre[None], GeneralEvaluator(energy, False)
+        self.energy, self.centres, self.evaluator = (
+            energy,
+            centre[None],
+            GeneralEvaluator(energy, False),
+        )
 
     def keep(self, records: np.ndarray) -> np.ndarray:
         """The points (C, n, ...) of a pool, from records (C, n, *event)."""
@@ -39,7 +43,7 @@ class Recorder:
 
     def tables(self, points: np.ndarray, log_weights: np.ndarray) -> Tables:
         grid = Grid(points[None].astype(self.energy.x.dtype), log_weights[None])
-        return self.path.tables(grid, self.centres.astype(self.energy.x.dtype))
+        return self.evaluator.tables(grid, self.centres.astype(self.energy.x.dtype))
 
     def log_z(self, points: np.ndarray, log_weights: np.ndarray, params: Params) -> np.ndarray:
         """log Zhat (B,)."""
@@ -66,23 +70,23 @@ class Recorder:
 class StatisticsRecorder(Recorder):
     """Keeps the statistics of an exponential family, with its base as a last column."""
 
-    path: StatisticsEvaluator
+    evaluator: StatisticsEvaluator
 
-    def __init__(self, path: StatisticsEvaluator, centre: np.ndarray) -> None:
-        super().__init__(path.energy, centre.astype(path.energy.x.dtype))
-        self.path = path
+    def __init__(self, evaluator: StatisticsEvaluator, centre: np.ndarray) -> None:
+        super().__init__(evaluator.energy, centre.astype(evaluator.energy.x.dtype))
+        self.evaluator = evaluator
 
     def _centres(self, count: int) -> np.ndarray:
         return np.broadcast_to(self.centres, (count, *self.centres.shape[1:]))
 
     def keep(self, records: np.ndarray) -> np.ndarray:
         flat = records.reshape(-1, *records.shape[2:])
-        columns = np.column_stack(self.path.statistics(flat, self._centres(len(flat))))
+        columns = np.column_stack(self.evaluator.statistics(flat, self._centres(len(flat))))
         return _narrowed(columns).reshape(*records.shape[:2], -1)
 
     def log_phi(self, points: np.ndarray, params: Params) -> np.ndarray:
         n_values = len(params[0])
-        natural, offset = self.path.natural(list(params), self._centres(n_values))
+        natural, offset = self.evaluator.natural(list(params), self._centres(n_values))
         natural = np.broadcast_to(natural, (n_values, points.shape[1] - 1))
         values = np.c_[natural, np.ones(n_values)] @ points.T.astype(float, copy=False)
         values += np.reshape(offset, (-1, 1))

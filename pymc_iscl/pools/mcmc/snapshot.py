@@ -1,9 +1,6 @@
 """Points from an earlier chain pool, with which a new one need not simulate again."""
 
-from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -33,11 +30,15 @@ class PoolSnapshot:
     events: list
 
 
-# By term: what its last pool held, and what its next pools start from. Only loading a file or an
-# interrupt sets the second, so that otherwise the seed alone decides a result.
-latest: WeakKeyDictionary[Any, PoolSnapshot] = WeakKeyDictionary()
-offered: WeakKeyDictionary[Any, PoolSnapshot] = WeakKeyDictionary()
-_warm_started: WeakSet[ChainPool] = WeakSet()
+@dataclass(eq=False)
+class SnapshotStore:
+    """What a term's last pool held, and what its next pools start from.
+
+    Only loading a file or an interrupt sets the second, so that otherwise a seed decides a result.
+    """
+
+    latest: PoolSnapshot | None = None
+    offered: PoolSnapshot | None = None
 
 
 def _kind(pool: ChainPool) -> str:
@@ -45,20 +46,14 @@ def _kind(pool: ChainPool) -> str:
     return f"{kept}, tempered" if pool.driver.is_tempered else kept
 
 
-def remember(term: Hashable, pool: ChainPool) -> None:
-    """Note what a pool holds. Its arrays are replaced, never changed, so this copies nothing."""
+def snapshot_of(pool: ChainPool) -> PoolSnapshot:
+    """A pool's arrays are replaced, never changed, so this copies nothing."""
     main = pool.main
     states = [state for group in main.states.values() for state in group][:4]
     events, centre = pool.driver.simulator.events(states), pool.recorder.centres[0]
-    if term not in offered or pool in _warm_started:
-        latest[term] = PoolSnapshot(
-            main.anchors, main.points, main.chain_of, centre, pool.effort, _kind(pool), events
-        )
-
-
-def keep_latest(terms: Iterable[Hashable]) -> None:
-    """Let the terms' next pools start from their last ones."""
-    offered.update({term: latest[term] for term in terms if term in latest})
+    return PoolSnapshot(
+        main.anchors, main.points, main.chain_of, centre, pool.effort, _kind(pool), events
+    )
 
 
 def _recentred(snapshot: PoolSnapshot, pool: ChainPool, params: Params) -> np.ndarray | None:
@@ -69,7 +64,7 @@ def _recentred(snapshot: PoolSnapshot, pool: ChainPool, params: Params) -> np.nd
     new = pool.recorder
     if not isinstance(new, StatisticsRecorder) or np.array_equal(snapshot.centre, new.centres[0]):
         return snapshot.points
-    old, size = StatisticsRecorder(new.path, snapshot.centre), snapshot.points.shape[1]
+    old, size = StatisticsRecorder(new.evaluator, snapshot.centre), snapshot.points.shape[1]
     probes = np.vstack([np.eye(size), np.zeros(size)])
     before, after = (recorder.log_phi(probes, params) for recorder in (old, new))
     slopes, gaps = after[:, :-1] - after[:, -1:], before - after
@@ -111,12 +106,11 @@ def _rows_served(
     return rows
 
 
-def warm_start(term: Hashable, pool: ChainPool, targets: Targets, rng: np.random.Generator) -> None:
-    """Add to a pool, once, those chains of the term's snapshot that lie in the targets' range."""
-    if term not in offered or pool in _warm_started:
-        return
-    _warm_started.add(pool)
-    snapshot, main = offered[term], pool.main
+def warm_start(
+    snapshot: PoolSnapshot, pool: ChainPool, targets: Targets, rng: np.random.Generator
+) -> None:
+    """Add to a pool those chains of a snapshot that lie in the targets' range."""
+    main = pool.main
     if snapshot.kind != _kind(pool) or snapshot.points.shape[1:] != main.points.shape[1:]:
         return
     flat = [p[:2048] for p in targets.flat]
@@ -134,7 +128,7 @@ def warm_start(term: Hashable, pool: ChainPool, targets: Targets, rng: np.random
             for i, at in enumerate(starts)
         ]
 
-    # A run with the snapshot's own seed has repeated its first chains, and must not repeat the rest.
+    # A run with the snapshot's seed has repeated its first chains, and must not repeat the rest.
     known = set(signatures(main.anchors, main.points, main.chain_of))
     rng.random(2**16 + len(points) % 2**16)
     kept = (rows >= 0) & [
@@ -152,4 +146,3 @@ def warm_start(term: Hashable, pool: ChainPool, targets: Targets, rng: np.random
         main.rows, main.chain_of = np.r_[main.rows, rows[kept]], np.r_[main.chain_of, chain_of]
         pool.effort += snapshot.effort * inside.mean()
         pool.weigh(main, rng)
-    remember(term, pool)

@@ -156,3 +156,15 @@ def test_the_verdict_on_the_chains(rng):
     ]:
         diagnosis = iscl.diagnose(result(draws))
         assert not diagnosis.ok and cause in str(diagnosis)
+
+
+def test_diagnose_leaves_a_chain_pool_as_it_was():
+    with pm.Model() as model:
+        y = iscl.Potts("y", pm.Uniform("beta", 0, 2), 2, observed=potts_image((20, 5), 2, [0.6]))
+        drawn = iscl.sample(200, **QUIET)
+    plain = xr.DataTree.from_dict({"posterior": drawn["posterior"]})
+    [(_, normaliser)], store = y.owner.op.prepared, y.owner.op.term.snapshots
+    points, latest = normaliser.pool.points, store.latest
+    first, second = (iscl.diagnose(plain, model=model) for _ in range(2))
+    assert first == second and 0 < first.z_error < 0.05
+    assert normaliser.pool.points is points and store.latest is latest

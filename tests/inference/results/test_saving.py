@@ -12,7 +12,7 @@ import pymc_iscl as iscl
 from pymc_iscl import ergm
 from pymc_iscl.distributions.ergm.family import NetworkFamily
 from pymc_iscl.inference.results.saving import load_pools, save_pools
-from pymc_iscl.pools.mcmc import snapshot as snapshot
+from pymc_iscl.normalisers.mcmc.normaliser import MCMCNormaliser
 
 # From save_pools after a fit of network(), with all but a few chains removed.
 VERSION_1 = Path(__file__).with_name("pools_version_1.nc")
@@ -70,7 +70,7 @@ def test_a_saved_pool_spares_most_of_the_simulation(dropped, sweeps, tmp_path):
         load_pools(tmp_path / "pools.nc")
         assert_agree(iscl.fit(**QUIET), afresh)
     assert sum(sweeps) < work / 2
-    held = snapshot.latest[model["y"].owner.op.term]
+    held = model["y"].owner.op.term.snapshots.latest
     starts = held.points[np.searchsorted(held.chain_of, 2 * np.arange(len(held.anchors[0])))]
     assert len(np.unique(np.c_[held.anchors[0], starts], axis=0)) > 0.9 * len(starts)
 
@@ -86,7 +86,7 @@ def test_any_energy_with_other_data_gives_the_exact_estimate(rng, tmp_path):
         load_pools(tmp_path / "pools.nc")
         estimate = iscl.fit(**QUIET)
     term = model["y"].owner.op.term
-    old, new = (held[term] for held in (snapshot.offered, snapshot.latest))
+    old, new = term.snapshots.offered, term.snapshots.latest
     assert not np.array_equal(old.centre, new.centre)
     assert np.isin(old.anchors[0], new.anchors[0]).mean() > 0.5
     design = np.column_stack([np.ones(30), np.arange(30) / 30])
@@ -131,7 +131,7 @@ def test_an_interrupt_keeps_the_finished_chains(sweeps, monkeypatch):
 
     with network():
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("pymc_iscl.normalisers.mcmc.effort.chain_error", interrupt)
+            patch.setattr(MCMCNormaliser, "error", interrupt)
             iscl.prepare(**QUIET)
         before = sum(sweeps)
         sweeps.clear()
@@ -143,7 +143,7 @@ def test_a_version_1_file_is_still_read():
     with network() as model:
         load_pools(VERSION_1)
         assert_agree(iscl.fit(**QUIET), iscl.fit(model=network(), random_seed=2, progressbar=False))
-    used = snapshot.latest[model["y"].owner.op.term].anchors[0]
+    used = model["y"].owner.op.term.snapshots.latest.anchors[0]
     saved = xr.load_datatree(VERSION_1)["pool_0/anchors_0"].values
     assert (used[:, None] == saved).all(-1).any(0).mean() > 0.5
 

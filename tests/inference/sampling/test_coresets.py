@@ -7,7 +7,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import pymc_iscl as iscl
-from pymc_iscl.normalisers.quadrature.normaliser import Normaliser
+from pymc_iscl.normalisers.quadrature.normaliser import QuadratureNormaliser
+from pymc_iscl.pools.log_z.coreset import CoresetBuilder
 from tests.helpers import QUIET, assert_posterior, grid_posterior, model_of
 
 SUPPORT = iscl.supports.Binary(14)
@@ -22,13 +23,13 @@ ENERGIES = {
 @pytest.fixture
 def sizes(monkeypatch):
     """The size of each coreset on which a sampler ran."""
-    used, using = [], Normaliser.using
+    used, using = [], QuadratureNormaliser.using
 
     def recorded(self, tables):
         used.append(tables[2].size)
         return using(self, tables)
 
-    monkeypatch.setattr(Normaliser, "using", recorded)
+    monkeypatch.setattr(QuadratureNormaliser, "using", recorded)
     return used
 
 
@@ -61,17 +62,18 @@ def sample_and_check(path, rng):
 
 
 @pytest.mark.parametrize("path", ENERGIES)
-def test_a_stand_in_gives_the_posterior_of_the_whole_pool(path, sizes, rng):
+def test_a_coreset_gives_the_posterior_of_the_whole_pool(path, sizes, rng):
     idata = sample_and_check(path, rng)
     assert len(sizes) == 1 and sizes[0] < len(SCORES) / 4
     assert 0 < idata["iscl"].attrs["worst_error"] < 0.025
 
 
-def test_stand_ins_that_fail_at_the_draws_give_way_to_the_whole_pool(sizes, rng, monkeypatch):
-    def spoilt(objective, *_):
-        [normaliser] = objective.normalisers
-        return {normaliser: normaliser.path.part(normaliser.tables, slice(0, None, 7))}
-
-    monkeypatch.setattr("pymc_iscl.inference.sampling.coresets._coresets", spoilt)
+def test_coresets_that_fail_at_the_draws_give_way_to_the_whole_pool(sizes, rng, monkeypatch):
+    monkeypatch.setattr(CoresetBuilder, "coreset", lambda *_: (slice(0, None, 7), 0.0))
+    # Spoilt coresets pass their first check, around the mode, and meet the real one at the draws.
+    build = QuadratureNormaliser.coreset
+    monkeypatch.setattr(
+        QuadratureNormaliser, "coreset", lambda n, probe, _, *rest: build(n, probe, np.inf, *rest)
+    )
     assert sample_and_check("exponential family", rng)["iscl"].attrs["worst_error"] == 0
     assert len(sizes) == 2

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.normalisers import bound
 from pymc_iscl.normalisers.quadrature import normaliser
-from pymc_iscl.pools.log_z import evaluators as paths
-from pymc_iscl.pools.log_z import many_rows as row_path
+from pymc_iscl.pools.log_z import evaluators, many_rows
 from tests.helpers import adapted, shift_against_model
 from tests.kernels import KERNELS, heteroscedastic
 
 
 def on_the_general_path(objective, points, monkeypatch):
     """The same model, on the same pool, with no split."""
-    monkeypatch.setattr(normaliser, "find_split", lambda *_: None)
+    monkeypatch.setattr(bound, "find_split", lambda *_: None)
     rng = np.random.default_rng(0)
     general, [tuned] = LogDensity(objective.model, "posterior", rng), objective.normalisers
     monkeypatch.setattr(tuned.plan, "draw", lambda *_: tuned.grid)
@@ -27,7 +27,7 @@ def on_the_general_path(objective, points, monkeypatch):
 def test_tuned_and_general_paths_agree(kernel, monkeypatch):
     tuned, points = adapted(kernel.model(kernel.data(60)))
     general = on_the_general_path(tuned, points, monkeypatch)
-    assert [o.normalisers[0].path.name for o in (tuned, general)] == [
+    assert [o.normalisers[0].graph.evaluator.name for o in (tuned, general)] == [
         "exponential family",
         "general",
     ]
@@ -38,26 +38,28 @@ def test_tuned_and_general_paths_agree(kernel, monkeypatch):
 
 
 def test_a_wrong_split_is_caught(monkeypatch):
-    find_split = normaliser.find_split
+    find_split = bound.find_split
 
     def wrong(energy, example, events):
         split = find_split(energy, example, events)
         return type(split)(**vars(split) | {"natural": 1.001 * split.natural})
 
-    monkeypatch.setattr(normaliser, "find_split", wrong)
+    monkeypatch.setattr(bound, "find_split", wrong)
     kernel = KERNELS["Normal"]
-    assert adapted(kernel.model(kernel.data(60)))[0].normalisers[0].path.name == "general"
+    assert (
+        adapted(kernel.model(kernel.data(60)))[0].normalisers[0].graph.evaluator.name == "general"
+    )
 
 
 @pytest.mark.parametrize("few_columns", [16, pytest.param(0, marks=pytest.mark.validation)])
 def test_rows_in_chunks_give_the_exact_posterior(few_columns, monkeypatch):
     """Rows with few parameters are chunked by `across_rows`, and the others by a scan."""
-    monkeypatch.setattr(normaliser, "find_split", lambda *_: None)
+    monkeypatch.setattr(bound, "find_split", lambda *_: None)
     monkeypatch.setattr(normaliser, "FEW_COLUMNS", few_columns)
-    monkeypatch.setattr(paths, "CHUNK_ELEMENTS", 1024)
-    monkeypatch.setattr(row_path, "CHUNK_TERMS", 1024)
+    monkeypatch.setattr(evaluators, "CHUNK_ELEMENTS", 1024)
+    monkeypatch.setattr(many_rows, "CHUNK_TERMS", 1024)
     kernel = heteroscedastic(150)
     model = kernel.model(kernel.data(150))
     assert shift_against_model(model, kernel.model(kernel.data(150), exact=True)) < 0.05
-    path = adapted(model)[0].normalisers[0].path
-    assert isinstance(path, row_path.ManyRowsEvaluator) if few_columns else path.chunk_rows < 75
+    path = adapted(model)[0].normalisers[0].graph.evaluator
+    assert isinstance(path, many_rows.ManyRowsEvaluator) if few_columns else path.chunk_rows < 75

@@ -1,0 +1,38 @@
+"""How far to refine a pool that follows a rule."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_iscl.normalisers.error import ZError
+from pymc_iscl.pools.base import Plan
+from pymc_iscl.pools.quadrature.choose import max_size
+
+
+@dataclass(frozen=True)
+class QuadratureBudget:
+    """Work is counted in evaluations of phi for one value of the likelihood."""
+
+    # Work that costs a sampler nothing. Such a pool aims at this share of the goal, which also
+    # serves the log-likelihood's absolute value.
+    free_work: int = 400
+    free_gain: float = 1e-3
+    # Work above which a margin under the tolerance costs more than an occasional second run.
+    costly_work: int = 20_000
+
+    def levels(self, error: ZError, goal: float, plan: Plan, size: int) -> int:
+        """How many levels to add to a pool of some size."""
+        n_rows, excess = len(plan.frame_of_row), error.random.max(initial=0.0) / goal
+        if size * n_rows < self.free_work:
+            excess = max(excess, error.absolute / goal) / self.free_gain
+        elif size * n_rows > self.costly_work:
+            excess /= 1.6
+        if excess <= 1:
+            return 0
+        wanted = np.clip(np.ceil(np.log2(excess) / plan.best_rate), 1, 3)
+        return int(min(wanted, np.log2(max_size(n_rows) / size) + 0.25))
+
+    def is_hopeless(self, error: ZError, tolerance: float, plan: Plan, size: int) -> bool:
+        """Whether the budget would not do, even at the best rate that the plan can converge at."""
+        reach = (size / max_size(len(plan.frame_of_row))) ** plan.best_rate
+        return bool(error.absolute < 1e4 and error.random.max(initial=0.0) * reach > 3 * tolerance)
