@@ -22,7 +22,7 @@ from pymc_iscl.errors import ISCLError
 
 
 def _is_ours(module: str | None) -> bool:
-    return str(module).startswith(f"{__package__}.")
+    return str(module).startswith("pymc_iscl.")
 
 
 @cache
