@@ -48,7 +48,7 @@ def _checked(values: Any, size: int, source: str, labels: Labels) -> np.ndarray:
 class OutsideFamily(Family):
     """Events, values and states are all vectors of statistics."""
 
-    is_thread_safe = has_objects = False
+    is_thread_safe = False
     seconds_per_sweep = 1e-5
 
     def __init__(self, simulate: Simulate, names: Sequence[str], base: Any, labels: Labels) -> None:
@@ -70,12 +70,6 @@ class OutsideFamily(Family):
 
     def statistics(self, values: np.ndarray) -> np.ndarray:
         return values
-
-    def start(self, events: Sequence[Any]) -> list[State]:
-        return list(events)
-
-    def events(self, states: Sequence[State]) -> list[Any]:
-        return list(states)
 
     def _draw(self, eta: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
         source = f"simulate, at eta = {eta},"

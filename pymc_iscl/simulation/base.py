@@ -51,9 +51,14 @@ class Simulator(ABC):
 
     # A nominal figure from a formula, never a timing, so that a seed decides the result.
     seconds_per_sweep: float
+    # Whether `run` may be called from several threads at once.
     is_thread_safe = False
     # Whether a call costs much the same for a few chains as for dozens.
     is_vectorised = True
+    # Whether log phi = eta . T, where eta is the one parameter and T is what a chain records.
+    records_statistics = False
+    # Whether Z is a finite sum, so that a chain that runs away has only met another phase.
+    is_finite = False
 
     @abstractmethod
     def start(self, events: Sequence[Any]) -> list[State]:
@@ -91,6 +96,14 @@ class Simulator(ABC):
 
     def extremes(self, rng: np.random.Generator) -> list[Extreme]:
         """Starts that lie as far apart as the space allows."""
+        return []
+
+    def heavy_states(self, etas: np.ndarray, rng: np.random.Generator) -> list[HeavyState]:
+        """States that a search finds to hold much of Z at some of ``etas`` (B, K).
+
+        Each bounds Z from below at every eta. Some may overlap, or lie in the data's own phase.
+        Only a simulator that ``records_statistics`` is asked.
+        """
         return []
 
     def tempered(self, events: Sequence[Any]) -> "Simulator | None":

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pytensor.tensor import TensorVariable
 from scipy import sparse
 
-from pymc_iscl.simulation.base import HeavyState, Simulator, State
+from pymc_iscl.simulation.base import Simulator, State
 from pymc_iscl.supports import Support
-from pymc_iscl.supports.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +35,28 @@ class Family(Simulator):
     a chain is: a list of edges, say, whose value is an adjacency matrix.
     """
 
-    is_thread_safe = True
-    is_vectorised = False
-    # Whether Z is a finite sum, so that a chain that runs away has only met another phase.
-    is_finite = False
     names: Sequence[str]
     support: Support
+    is_thread_safe = records_statistics = True
+    is_vectorised = False
+    # Whether `simulate` returns what `present` makes of events, and not their values.
+    has_objects = False
+    # Whether `redraw` is written. If not, latent and missing entries move by Metropolis's rule.
+    can_redraw = False
+    # The values (V,) that any one entry may take, if `redraw` accepts evidence about them.
+    labels: np.ndarray | None = None
+    # What a saved pool must share with this family, and its statistics would not reveal.
+    settings = ""
 
     @abstractmethod
     def statistics(self, values: np.ndarray) -> np.ndarray:
         """T (n, K) of values (n, *support.shape)."""
+
+    def start(self, events: Sequence[Any]) -> list[State]:
+        return list(events)
+
+    def events(self, states: Sequence[State]) -> list[Any]:
+        return list(states)
 
     def to_values(self, events: Sequence[Any]) -> np.ndarray:
         """The values (n, *support.shape) of events."""
@@ -54,11 +66,6 @@ class Family(Simulator):
         """An event for each value, or one that resembles it, at which a chain can start."""
         return list(values)
 
-    @property
-    def has_objects(self) -> bool:
-        """Whether users hold events as something other than their values."""
-        return isinstance(self.support, Statistics) or type(self).present is not Family.present
-
     def present(self, event: Any) -> Any:
         """An event as `simulate` returns it."""
         return event
@@ -66,6 +73,27 @@ class Family(Simulator):
     @abstractmethod
     def base(self, events: Sequence[Any]) -> tuple[np.ndarray, float]:
         """An eta (K,) whose log Z is known, with draws as near the events as can be; and log Z."""
+
+    def redraw(
+        self,
+        values: np.ndarray,
+        free: np.ndarray,
+        eta: np.ndarray,
+        seed: int,
+        evidence: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Values (N, *shape) after a reversible move of their ``free`` entries, at eta (N, K).
+
+        ``evidence`` (N, *shape, V) is added to log phi where an entry takes each of ``labels``.
+        """
+        raise NotImplementedError(f"{type(self).__name__} sets can_redraw, but has no redraw.")
+
+    def summaries(self, values: np.ndarray) -> dict[str, pd.Series]:
+        """Further panels for `goodness_of_fit`, by title, from the data set (n, *support.shape).
+
+        Entries with the same label are summed, and a label that is absent counts as 0.
+        """
+        return {}
 
     def relabel(self, event: Any, eta: np.ndarray, rng: np.random.Generator) -> Any:
         """The event after a move among its symmetric copies, which frozen chains cannot make."""
@@ -78,13 +106,6 @@ class Family(Simulator):
     def recessions(self, values: np.ndarray) -> np.ndarray:
         """Directions d (D, K) for which no value has a greater d . T than any of ``values``."""
         return np.empty((0, len(self.names)))
-
-    def heavy_states(self, etas: np.ndarray, rng: np.random.Generator) -> list[HeavyState]:
-        """States that a search finds to hold much of Z at some of ``etas`` (B, K).
-
-        Each bounds Z from below at every eta. Some may overlap, or lie in the data's own phase.
-        """
-        return []
 
     def is_valid(self, eta: TensorVariable) -> TensorVariable | None:
         """The condition on one eta (K,) under which Z is finite, if it is not always."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import sparse
@@ -20,6 +21,7 @@ from pymc_iscl.distributions.ergm.pseudo_likelihood import (
 )
 from pymc_iscl.distributions.ergm.recessions import recessions
 from pymc_iscl.distributions.ergm.sampler import Mix, run_chain
+from pymc_iscl.distributions.ergm.summaries import summaries
 from pymc_iscl.numerics.random import streams
 from pymc_iscl.simulation.base import Extreme, HeavyState, State
 from pymc_iscl.simulation.family import Changes, Family
@@ -58,7 +60,7 @@ class Networks(Support):
 class NetworkFamily(Family):
     """Events and states are the ties, (E, 2). ``typical`` ties set the size of a sweep."""
 
-    is_finite = True
+    is_finite = has_objects = can_redraw = True
 
     def __init__(self, formula: Formula, typical: np.ndarray) -> None:
         self.formula, self.nodes, self.names = formula, formula.nodes, formula.names
@@ -101,8 +103,9 @@ class NetworkFamily(Family):
     def start(self, events: Sequence[Any]) -> list[State]:
         return [np.ascontiguousarray(ties, np.int32) for ties in events]
 
-    def events(self, states: Sequence[State]) -> list[Any]:
-        return list(states)
+    def summaries(self, values: np.ndarray) -> dict[str, pd.Series]:
+        each = [summaries(self.nodes, ties) for ties in self.to_events(values)]
+        return {title: pd.concat(panels[title] for panels in each) for title in each[0]}
 
     def run(
         self,
@@ -127,7 +130,7 @@ class NetworkFamily(Family):
         return ends, records
 
     def redraw(
-        self, values: np.ndarray, free: np.ndarray, eta: np.ndarray, seed: int
+        self, values: np.ndarray, free: np.ndarray, eta: np.ndarray, seed: int, evidence: Any = None
     ) -> np.ndarray:
         values = values.copy()
         for row in zip(values, free, eta, streams(seed, len(values)), strict=True):

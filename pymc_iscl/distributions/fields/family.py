@@ -21,7 +21,8 @@ _ANNEALED, _COOLING, _SWEEPS_PER_FACTOR = 8, np.geomspace(0.5, 32, 13), 3
 class FieldFamily(Family):
     """A state is the colours of the sites, (n_sites,) uint8. Colour c stands for ``labels[c]``."""
 
-    is_finite = True
+    is_finite = can_redraw = True
+    labels: np.ndarray
 
     def __init__(self, graph: Graph, labels: Sequence[int]) -> None:
         self.graph, self.labels, self.n_colours = graph, np.array(labels), len(labels)

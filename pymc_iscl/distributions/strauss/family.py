@@ -26,13 +26,13 @@ class PatternFamily(Family):
 
     names = ("points", "close_pairs")
     support = Statistics(2)
+    has_objects = True
 
     def __init__(
         self, radius: float, window: np.ndarray, known: list[np.ndarray], size: int
     ) -> None:
         # A pair at exactly the radius counts in any units, whatever the rounding.
         self.radius, self.known = radius * (1 + 1e-9), known
-        # What a saved pool must share with this family, and its statistics would not reveal.
         self.settings = f"with radius {radius!r} in {window.tolist()}"
         self.origin, self.sides = window[:, 0], window[:, 1] - window[:, 0]
         self.area, self.sweep = self.sides.prod(), max(size, 8)

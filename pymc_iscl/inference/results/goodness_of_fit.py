@@ -12,8 +12,7 @@ from xarray import DataArray, DataTree
 
 from pymc_iscl.arguments import generator, whole_number
 from pymc_iscl.backend.evaluate import evaluate
-from pymc_iscl.distributions.ergm.family import NetworkFamily
-from pymc_iscl.distributions.ergm.summaries import summaries
+from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
 from pymc_iscl.simulation.family import Family
 
 # Elements of the simulated values that are held at one time.
@@ -24,7 +23,7 @@ def _variable(model: pm.Model, var_name: str | None) -> TensorVariable:
     found = {
         rv.name: rv
         for rv in model.observed_RVs
-        if getattr(getattr(rv.owner.op, "term", None), "family", None) is not None
+        if isinstance(rv.owner.op, UnnormalizedRV) and rv.owner.op.term.family
     }
     if var_name is None and len(found) == 1:
         [var_name] = found
@@ -62,10 +61,8 @@ def _measure(family: Family, value: np.ndarray) -> pd.Series:
     """Statistics by panel and label, summed over the observations in ``value``."""
     values = value.reshape(-1, *family.support.shape)
     statistics = pd.Series(family.statistics(values).sum(0), family.names)
-    panels = [{"statistics": statistics}]
-    if isinstance(family, NetworkFamily):
-        panels += [summaries(family.nodes, ties) for ties in family.to_events(values)]
-    return pd.concat(map(pd.concat, panels)).groupby(level=[0, 1], sort=False).sum()
+    panels = {"statistics": statistics} | family.summaries(values)
+    return pd.concat(panels).groupby(level=[0, 1], sort=False).sum()
 
 
 def goodness_of_fit(

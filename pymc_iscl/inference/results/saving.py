@@ -40,13 +40,14 @@ def _terms(model: pm.Model) -> dict[str, Term]:
 def _description(term: Term) -> str:
     if term.family is None:
         return f"parameters {[p.type.ndim for p in term.energy.params]} on {term.support!r}"
-    if isinstance(term.value_support, Statistics) and not hasattr(term.family, "settings"):
+    if isinstance(term.value_support, Statistics) and not term.family.settings:
         raise UnsupportedError(
             "A pool from your own simulator cannot be saved, because nothing could tell later "
             "whether the simulator is still the same."
         )
-    settings = getattr(term.family, "settings", "")
-    return f"{', '.join(term.family.names)} on {term.value_support!r} {settings}".strip()
+    return (
+        f"{', '.join(term.family.names)} on {term.value_support!r} {term.family.settings}".strip()
+    )
 
 
 def _fingerprint(term: Term, values: np.ndarray, anchors: list[np.ndarray]) -> np.ndarray:

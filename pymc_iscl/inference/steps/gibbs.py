@@ -14,7 +14,6 @@ from pytensor.graph import Variable
 
 from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
-from pymc_iscl.distributions.fields.family import FieldFamily
 from pymc_iscl.inference.steps.conditional import Conditional, Point, whole_of
 from pymc_iscl.inference.steps.metropolis import MetropolisLatent
 from pymc_iscl.inference.steps.proposals import proposal_for
@@ -30,7 +29,7 @@ def conditional_type(rv: Variable) -> type[Conditional] | None:
     op = whole_of(rv).owner.op
     if not isinstance(op, UnnormalizedRV):
         return None
-    if hasattr(op.term.family, "redraw"):
+    if op.term.family and op.term.family.can_redraw:
         return Latent
     return MetropolisLatent if proposal_for(op.term.value_support) else None
 
@@ -58,7 +57,7 @@ class Latent(Conditional):
         )
         self.has_children, self.share = bool(children), 1.0
         self.entry_of_term = np.full(len(self.terms(initial, initial[self.name])), -1)
-        if children and isinstance(self.family, FieldFamily):
+        if children and self.family.labels is not None:
             self.entry_of_term = self._match_terms(initial)
         self.has_evidence = bool((self.entry_of_term >= 0).any())
 
@@ -95,7 +94,7 @@ class Latent(Conditional):
 
     def _evidence(self, point: Point) -> np.ndarray:
         """The sum of each site's own terms under each colour: (*shape, n_colours)."""
-        evidence = np.zeros((*self.free.shape, self.family.n_colours))
+        evidence = np.zeros((*self.free.shape, len(self.family.labels)))
         sums = [
             np.bincount(self.entry_of_term + 1, self.terms(point, label), self.free.sum() + 1)[1:]
             for label in self.family.labels
@@ -112,7 +111,7 @@ class Latent(Conditional):
         if not self.has_evidence:
             return point
         evidence = self._evidence(point)[self.free]
-        colours, n_colours = evidence.argmax(1), self.family.n_colours
+        colours, n_colours = evidence.argmax(1), len(self.family.labels)
         if np.bincount(colours, minlength=n_colours).min() < 0.1 * len(colours) / n_colours:
             # The colours are too alike, or some fit nowhere: even their chances and sharpen them.
             finite = np.ma.masked_invalid(evidence)
@@ -127,7 +126,7 @@ class Latent(Conditional):
         eta = np.broadcast_to(eta, (*values.shape[: -len(shape)], eta.shape[-1]))
         extras = []
         if self.has_evidence:
-            extras = [self._evidence(point).reshape(-1, *shape, self.family.n_colours)]
+            extras = [self._evidence(point).reshape(-1, *shape, len(self.family.labels))]
         current, chances = self._unexplained(point, values) if self.has_children else 0.0, []
         for _ in range(min(ceil(1 / self.share), _MAX_PROPOSALS)):
             free = (

@@ -16,7 +16,6 @@ from pymc_iscl.normalisers.base import Logp
 from pymc_iscl.normalisers.bound import BoundTerm
 from pymc_iscl.simulation.base import State
 from pymc_iscl.simulation.driver import Driver
-from pymc_iscl.simulation.family import Family
 from pymc_iscl.simulation.mixing import have_split
 from pymc_iscl.simulation.pseudo_likelihood import maximise_pseudo_likelihood
 from pymc_iscl.simulation.stepping_stone import bridge
@@ -104,7 +103,7 @@ class CumulantNormaliser:
             or not np.isfinite(self.energy.evaluate(drawn, params)).all()
         ):
             return None
-        if isinstance(driver.simulator, Family) and self._observed.shape[1] == 1:
+        if driver.simulator.records_statistics and self._observed.shape[1] == 1:
             by_chain = drawn.reshape(self.n_rows, each, -1, drawn.shape[-1])
             if each > 2 and any(map(have_split, by_chain)):
                 return None

@@ -38,7 +38,7 @@ class ChainResolver:
         self.recorder, self.simulator, self.start = recorder, simulator, start
         self._pools: list[ChainPool] = []
         self._recent: deque[np.ndarray] = deque(maxlen=_KEPT * _REPEATS + 1)
-        has_phases = isinstance(simulator, Family) and simulator.extremes(np.random.default_rng(0))
+        has_phases = simulator.records_statistics and simulator.extremes(np.random.default_rng(0))
         self._phases = Phases(cast(Family, simulator), recorder, start) if has_phases else None
 
     def _is_near(self, pool: ChainPool, params: Params) -> np.ndarray:

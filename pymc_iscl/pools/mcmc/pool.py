@@ -16,7 +16,6 @@ from pymc_iscl.pools.mcmc.phase_search import Phase, advantages, find_phase
 from pymc_iscl.pools.mcmc.records import Recorder
 from pymc_iscl.simulation.base import Extreme, HeavyState, Simulator, State
 from pymc_iscl.simulation.driver import Driver
-from pymc_iscl.simulation.family import Family
 from pymc_iscl.simulation.stepping_stone import LogZ, bridge
 
 # The shortest run of a chain, in correlation times.
@@ -185,7 +184,7 @@ class ChainPool:
             gaps = np.linalg.norm(ends - phase_pool.centre.ravel(), axis=1)
             phase_pool.centre = points[np.argmin(np.nan_to_num(gaps, nan=np.inf)), -1]
         phase_pool.add(anchors, rows, points)
-        if isinstance(self.simulator, Family):
+        if self.simulator.records_statistics:
             phase_pool.drop_transients(len(rows))
         stayed = np.flatnonzero(self.phase_of(points[:, -1]) == self.phase_pools.index(phase_pool))
         keys = np.repeat(rows, 2)[stayed] * (phase_pool is self.main)
@@ -208,7 +207,7 @@ class ChainPool:
                 self.phase_of(phase_pool.points) == self.phase_pools.index(phase_pool)
             )
             if not len(phase_pool.rows) and phase_pool is self.main:
-                if isinstance(self.simulator, Family) and self.simulator.is_finite:
+                if self.simulator.is_finite:
                     raise DegenerateError(f"the model is degenerate: {LEFT_THE_DATA}")
                 raise NotIntegrableError(
                     "every chain ran away from the data. Check that phi can be integrated, and "
@@ -228,7 +227,7 @@ class ChainPool:
                 continue
             if len(phase_pool.rows) + len(gaps) > _MAX_PAIRS:
                 break
-            if bisection >= 2 and len(self.phase_pools) == 1 and isinstance(self.simulator, Family):
+            if bisection >= 2 and len(self.phase_pools) == 1 and self.simulator.records_statistics:
                 # A gap that stays open lies at a jump to another phase, or beyond one.
                 [eta] = phase_pool.anchors
                 shares = np.array([[rng.uniform(0, 0.8)], [1]])
@@ -357,7 +356,7 @@ class ChainPool:
             self._spreads = 2 * np.nanquantile(abs(points - self.main.centre.ravel()), 0.25, axis=0)
         extremes = [e for e in self.extremes if e.event is not None and not e.is_dear]
         found: list[HeavyState] = []
-        if isinstance(self.simulator, Family):
+        if self.simulator.records_statistics:
             middle = np.median(anchors[0], axis=0)
             etas = np.vstack([anchors[0], middle + _STRETCH * (anchors[0] - middle)])
             found = self.simulator.heavy_states(etas, rng)
