@@ -7,8 +7,8 @@ most of our models, longer than all the rest.
 import logging
 import os
 import time
-from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
@@ -17,7 +17,9 @@ import xarray as xr
 from pymc.backends.arviz import patch_nutpie_idata
 from pymc.progress_bar import NutpieProgressBarManager
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile import Function
 from pytensor.graph import Constant, Variable, clone_replace
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs, toposort
 from pytensor.tensor import TensorVariable
 from threadpoolctl import threadpool_limits
@@ -25,6 +27,7 @@ from threadpoolctl import threadpool_limits
 from pymc_iscl.arguments import whole_number
 from pymc_iscl.backend.evaluate import ArrayFunction, like, unambiguous
 from pymc_iscl.inference.model.variables import Variables
+from pymc_iscl.inference.sampling.metric import Density, Whitening
 from pymc_iscl.inference.sampling.posterior import posterior_at
 
 # Whole numbers up to this many are taken for a shape or an index, which the compiler should see.
@@ -70,24 +73,43 @@ def _hoist_data(output: Variable) -> tuple[Variable, dict[Variable, np.ndarray]]
     return clone_replace(output, replacements), values
 
 
-def compile_density(variables: Variables) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-    """The log posterior and its gradient (P,) at a flat point (P,). It releases the GIL."""
+def _compile(variables: Variables, logp: Variable, data: list[Variable]) -> Function:
     flat = pt.vector(shape=variables.initial.shape, dtype="float64")
-    [logp] = unambiguous([variables.model.logp()])
-    logp, values = _hoist_data(logp)
-    logp = rewrite_pregrad(logp)
+    logp = rewrite_pregrad(clone_replace(logp))
     gradients = variables.gradients(logp)
     pieces = zip(variables.inputs, variables.split(flat), strict=True)
     outputs = clone_replace(
         [logp, pt.concatenate([gradient.ravel() for gradient in gradients]).astype("float64")],
         {var: like(piece, var) for var, piece in pieces},
     )
-    used = set(ancestors(outputs))
-    values = {var: value for var, value in values.items() if var in used}
     with variables.model:
-        function = pm.compile([flat, *values], outputs, mode="NUMBA")
+        function = pm.compile([flat, *data], outputs, mode="NUMBA", on_unused_input="ignore")
+    function.vm.jit_fn.targetoptions["nogil"] = True
+    return function
+
+
+# Each model's last graph, its data, its variables' shapes and its function. Another run on a
+# refitted normaliser changes only the values of the data.
+_last: WeakKeyDictionary[pm.Model, tuple[Variable, list, list, Function]] = WeakKeyDictionary()
+
+
+def compile_density(variables: Variables) -> Density:
+    """The log posterior, and its gradient in the continuous variables, at a flat point (P,).
+
+    It releases the GIL.
+    """
+    [logp] = unambiguous([variables.model.logp()])
+    logp, values = _hoist_data(logp)
+    data, shapes = list(values), [value.shape for value in variables.split(variables.initial)]
+    old, old_data, old_shapes, function = _last.get(variables.model, (None, [], None, None))
+    if not (
+        function is not None
+        and (shapes, [var.type for var in data]) == (old_shapes, [var.type for var in old_data])
+        and equal_computations([logp], [old], data, old_data)
+    ):
+        function = _compile(variables, logp, data)
+        _last[variables.model] = logp, data, shapes, function
     compiled = function.vm.jit_fn
-    compiled.targetoptions["nogil"] = True
     arguments = (*values.values(), *(shared.get_value() for shared in function.get_shared()))
     compiled(variables.initial, *arguments)
 
@@ -96,7 +118,7 @@ def compile_density(variables: Variables) -> Callable[[np.ndarray], tuple[float,
             value, gradient = compiled(point, *arguments)
         except (ArithmeticError, AssertionError, ValueError):
             # Such as a failed factorisation. To a sampler it is a divergence.
-            return np.nan, np.zeros(len(point))
+            return np.nan, np.zeros(variables.continuous.sum())
         return float(value), np.ascontiguousarray(gradient)
 
     return density
@@ -104,7 +126,8 @@ def compile_density(variables: Variables) -> Callable[[np.ndarray], tuple[float,
 
 _log = logging.getLogger("pymc.iscl")
 
-_NUDGE = 1e-8
+# Moves of the start: relative to its size, and in sds.
+_NUDGE, _ASIDE = 1e-8, 0.01
 # The arguments of ``pm.sample`` that `sample_directly` takes.
 ARGUMENTS = frozenset(
     {"draws", "tune", "chains", "cores", "progressbar", "quiet", "nuts", "var_names"}
@@ -129,6 +152,7 @@ def sample_directly(
     model: pm.Model,
     start: dict[str, np.ndarray],
     rng: np.random.Generator,
+    root: np.ndarray | None = None,
     *,
     draws: int = 1000,
     tune: int | None = None,
@@ -154,6 +178,11 @@ def sample_directly(
         _log.info(f"NUTS[nutpie]: {model.free_RVs}")
     variables = Variables(model, rng)
     first, density = variables.flat(start), compile_density(variables)
+    whitening = None if root is None else Whitening(first, root)
+    if whitening:
+        first, density = np.zeros(len(first)), whitening.pulled_back(density)
+        # nutpie's first metric comes from the slopes at the start, which at a mode are noise.
+        first += _ASIDE * np.isfinite(density(first + _ASIDE)[0])
     # nutpie refuses a start at which a slope is exactly zero, as it can be at a mode.
     first += (density(first)[1] == 0) * _NUDGE * (1 + np.abs(first))
     compiled = from_pyfunc(
@@ -184,6 +213,7 @@ def sample_directly(
         )
     elapsed, idata = time.time() - began, finished(idata, "point")
     points = idata["posterior"]["point"].values
+    points = whitening.points(points) if whitening else points
     stats = idata["sample_stats"].to_dataset()
     idata["sample_stats"] = stats.assign_coords(chain=range(len(points)))
     idata["posterior"] = posterior_at(variables, points, var_names)

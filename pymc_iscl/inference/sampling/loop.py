@@ -36,7 +36,8 @@ def run_until_accurate(
 ) -> xr.DataTree:
     progressbar, quiet = kwargs.get("progressbar"), kwargs.get("quiet")
     max_runs = max((n.max_runs for n in objective.normalisers), default=1)
-    sampler, points = partial(run_nuts, objective.model, start, rng), adaptation.points
+    sampler = partial(run_nuts, objective.model, start, rng, root=adaptation.optimum.root)
+    points = adaptation.points
     goal = (tolerance or DEFAULT_TOLERANCE) / 2
     for run in range(1, max_runs + 1):
         objective.install(adaptation.points[-1], private=True)

@@ -7,11 +7,13 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.pytensorf import resolve_backend_compile_kwargs
+from pymc.step_methods.hmc.quadpotential import QuadPotentialFull
 from pytensor.compile.mode import get_mode
 from pytensor.link.jax import JAXLinker
 from pytensor.link.numba import NumbaLinker
 
 from pymc_iscl.inference.model.log_density import LogDensity
+from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.arguments import rebuilt
 from pymc_iscl.inference.sampling.cached_nutpie import ARGUMENTS, finished, sample_directly
 from pymc_iscl.normalisers.base import Normaliser
@@ -43,6 +45,8 @@ def with_more_chains(objective: LogDensity, kwargs: dict[str, Any]) -> dict[str,
 _LOW_RANK_SIZE, _EIGENVALUE_CUTOFF = 64, 1.5
 # nutpie's default for a diagonal metric. It doubles that for a low-rank one, to no gain here.
 _TUNE = 400
+# With a dense metric given, only the step size and a correction to each scale are left to learn.
+_SHORT_TUNE = 150
 _ANY_METRIC = frozenset({"target_accept", "max_treedepth", "maxdepth"})
 
 
@@ -77,7 +81,14 @@ def run_nuts(
     start: dict[str, np.ndarray],
     rng: np.random.Generator,
     kwargs: dict[str, Any],
+    root: np.ndarray | None = None,
 ) -> xr.DataTree:
+    """``root`` (P, n) is a root of the posterior's rough covariance on the flat scale.
+
+    It is the metric of a model that is too large for nutpie to learn one.
+    """
+    if not isinstance(root, np.ndarray) or root.shape[1] <= _LOW_RANK_SIZE:
+        root = None
     sampler, options = _sampler(model, kwargs), kwargs.copy()
     nuts = options["nuts"] = dict(kwargs.get("nuts") or {})
     options.pop("compute_convergence_checks", None)
@@ -90,7 +101,9 @@ def run_nuts(
     if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
-        return sample_directly(model, start, rng, **options)
+        if root is not None and options.get("tune") is None:
+            options["tune"] = _SHORT_TUNE
+        return sample_directly(model, start, rng, root, **options)
 
     options["initvals"] = _with_start(start, kwargs.get("initvals"))
     if sampler == "nutpie":
@@ -101,6 +114,12 @@ def run_nuts(
         options["init"] = "adapt_diag"
     if kwargs.get("step") is not None:
         options["step"] = rebuilt(kwargs["step"])
+    elif root is not None and model.discrete_value_vars and _ANY_METRIC.issuperset(nuts):
+        moved = root[Variables(model, rng).continuous]
+        # PyMC does not adapt this metric, so it must cover every variable.
+        if moved.any(1).all():
+            nuts["potential"] = QuadPotentialFull(moved @ moved.T)
+            options["tune"] = _TUNE if kwargs.get("tune") is None else kwargs["tune"]
     if not nuts:
         del options["nuts"]
     idata = pm.sample(
