@@ -15,6 +15,7 @@ from pymc_iscl.backend.across_rows import AcrossRows
 from pymc_iscl.backend.ops import _kernel_and_key
 from pymc_iscl.distributions.ergm import custom
 from pymc_iscl.distributions.fields import enumeration
+from pymc_iscl.numerics import fast_exp
 from pymc_iscl.pools.log_z import fused
 
 WEIGHT = 5
@@ -52,7 +53,9 @@ def test_keys_follow_the_source_of_callees_in_other_files(monkeypatch):
 
     before, source = keys(), caches._source
     assert keys() == before
-    monkeypatch.setattr(caches, "_source", lambda module: source(module) + b"#" * (module is fused))
+    monkeypatch.setattr(
+        caches, "_source", lambda module: source(module) + b"#" * (module is fast_exp)
+    )
     assert not set(keys()) & set(before)
 
 
