@@ -1,6 +1,6 @@
 """Bayesian inference in PyMC for models whose normalising constant is unknown."""
 
-from pymc_iscl.backend import caches as caches
+from pymc_iscl.backend import private as _private  # noqa: F401
 from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.com_poisson import COMPoisson
 from pymc_iscl.distributions.ergm import ERGM

@@ -24,6 +24,7 @@ def check_tolerance(tolerance: Any) -> None:
 
 
 def whole_number(name: str, value: Any, minimum: int) -> int:
+    """An argument as an int, or an error that names it."""
     if not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
     return int(value)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self
 
 from pytensor.compile import optdb
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
@@ -16,9 +16,27 @@ from pytensor.link.numba.dispatch.basic import (
 )
 from pytensor.tensor import specify_shape
 
+from pymc_iscl.backend import private
 from pymc_iscl.backend.caches import source_digest
 
 type Kernel = Callable[..., Any]
+
+
+class Dispatched(Op):
+    """An operation with rules of its own for PyMC and PyTensor: the methods named in ``rules``.
+
+    Their registries are `private`, so the rules enter them when one is first made or unpickled.
+    """
+
+    rules: tuple[str, ...]
+    _is_registered: bool
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        if "_is_registered" not in vars(cls):
+            for rule in cls.rules:
+                private.find(rule).register(cls, getattr(cls, rule))
+            cls._is_registered = True
+        return super().__new__(cls)
 
 
 class InPython(Op):

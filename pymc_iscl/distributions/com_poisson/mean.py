@@ -7,21 +7,21 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Variable
-from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.backend.across_rows import across_rows
-from pymc_iscl.backend.ops import Kernel, KernelOp
+from pymc_iscl.backend.ops import Dispatched, Kernel, KernelOp
 from pymc_iscl.distributions.com_poisson.series import solve_log_rate
 from pymc_iscl.normalisers.rows import EntrywiseOp
 
 _STEP = 1e-4
 
 
-class LogRate(KernelOp, EntrywiseOp):
+class LogRate(KernelOp, EntrywiseOp, Dispatched):
     """Takes the log mean and nu. Gives the log rate, and its slopes in each."""
 
     __props__ = ()
+    rules = ("vectorize",)
 
     def make_node(self, log_mean: TensorVariable, nu: TensorVariable) -> Apply:
         inputs = pt.broadcast_arrays(log_mean, nu)
@@ -65,10 +65,8 @@ class LogRate(KernelOp, EntrywiseOp):
         used = [i for i, c in enumerate(cotangents) if not isinstance(c.type, DisconnectedType)]
         return [sum(cotangents[i] * slope(i, wrt) for i in used) for wrt in range(2)]
 
-
-@_vectorize_node.register(LogRate)
-def _vectorize(op: LogRate, node: Apply, *inputs: TensorVariable) -> list[Variable]:
-    return op.make_node(*inputs).outputs
+    def vectorize(self, node: Apply, *inputs: TensorVariable) -> list[Variable]:
+        return self.make_node(*inputs).outputs
 
 
 def _as_callback(op: LogRate, **_: Any) -> Callable[..., Any]:

@@ -6,26 +6,27 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.gradient import disconnected_type
-from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
+from pytensor.graph import Apply, FunctionGraph, Variable, node_rewriter
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Reshape
 
+from pymc_iscl.backend.ops import Dispatched
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.term import Term
 
 
-class TermMarker(Op):
+class TermMarker(Dispatched):
     """Takes (pointwise, total, value, *params) and returns ``pointwise``.
 
     Rewriting removes the marker, and replaces its sum by ``total``, which may cost far less.
     """
 
     view_map = {0: [0]}  # noqa: RUF012
+    rules = ("vectorize",)
 
     def __init__(self, term: Term, normaliser: Any = None) -> None:
         self.term, self.normaliser = term, normaliser
@@ -45,20 +46,16 @@ class TermMarker(Op):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         return [cotangents[0], *(disconnected_type() for _ in inputs[1:])]
 
-
-@_vectorize_node.register(TermMarker)
-def _vectorize(
-    op: TermMarker, node: Apply, pointwise: Variable, *inputs: Variable
-) -> list[Variable]:
-    if op.normaliser or op.term.pool is None:
-        return [pointwise]
-    # The error of a given pool is still to be measured, so its marker stays.
-    cores = (len(op.term.value_support.shape), *op.term.energy.signature.param_ndims)
-    aligned = []
-    for new, old, core in zip(inputs[1:], node.inputs[2:], cores, strict=True):
-        added, lacking = new.ndim - old.ndim, node.outputs[0].ndim - (old.ndim - core)
-        aligned.append(pt.expand_dims(new, tuple(range(added, added + lacking))))
-    return [op(pointwise, pointwise.sum(), *aligned)]
+    def vectorize(self, node: Apply, pointwise: Variable, *inputs: Variable) -> list[Variable]:
+        if self.normaliser or self.term.pool is None:
+            return [pointwise]
+        # The error of a given pool is still to be measured, so its marker stays.
+        cores = (len(self.term.value_support.shape), *self.term.energy.signature.param_ndims)
+        aligned = []
+        for new, old, core in zip(inputs[1:], node.inputs[2:], cores, strict=True):
+            added, lacking = new.ndim - old.ndim, node.outputs[0].ndim - (old.ndim - core)
+            aligned.append(pt.expand_dims(new, tuple(range(added, added + lacking))))
+        return [self(pointwise, pointwise.sum(), *aligned)]
 
 
 def refuse_hidden(graphs: Sequence[Variable], is_inner: bool = False) -> None:
@@ -98,5 +95,5 @@ def _remove(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable]:
 
 # Samplers canonicalize before they differentiate, so the gradient is that of the total too.
 # A pass over the whole graph comes before the rewrite that drops the sum of a scalar.
-optdb["canonicalize"].register("iscl_remove_site", in2out(_remove), "fast_run", "fast_compile")
-optdb.register("iscl_remove_sites", in2out(_remove), "minimum_compile", position=0.05)
+optdb["canonicalize"].register("iscl_remove_marker", in2out(_remove), "fast_run", "fast_compile")
+optdb.register("iscl_remove_markers", in2out(_remove), "minimum_compile", position=0.05)

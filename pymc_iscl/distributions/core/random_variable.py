@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point
-from pymc.distributions.transforms import _default_transform
-from pymc.logprob.abstract import _logcdf, _logprob
 from pytensor.compile import optdb
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
@@ -16,6 +13,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_iscl.backend.evaluate import evaluate, is_data
+from pymc_iscl.backend.ops import Dispatched
 from pymc_iscl.distributions.core.fingerprint import (
     DataFingerprint,
     calling_model,
@@ -37,7 +35,7 @@ from pymc_iscl.term import Term
 type Prepared = tuple[tuple[DataFingerprint, Normaliser], ...]
 
 
-class UnnormalizedRV(RandomVariable):
+class UnnormalizedRV(RandomVariable, Dispatched):
     """A term's random variable. `prepare` gives a model's nodes a new op, with ``prepared`` pools.
 
     Copies of a model have nodes of their own, so preparing one leaves the others as they were.
@@ -46,12 +44,18 @@ class UnnormalizedRV(RandomVariable):
     name = "unnormalized"
     _print_name = ("Unnormalized", "\\operatorname{Unnormalized}")
     __props__ = (*RandomVariable.__props__, "term", "prepared")
+    rules = ("logp", "logcdf", "support_point", "default_transform")
 
     def __init__(self, *, term: Term, prepared: Prepared = (), **kwargs: Any) -> None:
         self.term, self.prepared = term, prepared
         signature = Signature(term.energy.signature.param_ndims, len(term.value_support.shape))
         defaults = {"signature": str(signature), "dtype": term.value_support.dtype}
         super().__init__(**(defaults | kwargs))
+
+    def with_pools(self, prepared: Prepared) -> "UnnormalizedRV":
+        props: dict[str, Any] = {name: getattr(self, name) for name in self.__props__}
+        props["prepared"] = prepared
+        return UnnormalizedRV(**props)
 
     def __str__(self) -> str:
         return f'unnormalized_rv{{"{self.signature}"}}'
@@ -62,11 +66,47 @@ class UnnormalizedRV(RandomVariable):
     def rng_fn(self, rng: np.random.Generator, *args: Any) -> np.ndarray:
         return Source(self.term).draw(args[:-1], args[-1], rng)
 
+    def logp(
+        self, values: Sequence[TensorVariable], rng: Any, size: Any, *params: Any, **_: Any
+    ) -> TensorVariable:
+        [value] = values
+        if without_z.get():
+            return self.term.log_phi(self.term.reduce(value), params)
+        model = calling_model() if self.prepared else None
+        term = self.term
+        if term.standard and not is_data(params[term.standard[0].index]):
+            relabelling, term = term.standard
+            value = relabelling.standardise(self.term.energy, value, params)
+            params = (*relabelling.others(params),)
+        for fingerprint, normaliser in self.prepared:
+            if fingerprint.matches(value, params, model):
+                is_public = fingerprint.factors is not None
+                pointwise, total = normaliser.absolute_logp(value, params, in_sum=is_public)
+                if is_public:
+                    one = one_while_unchanged(data_of(model) if model else [])
+                    pointwise, total = one * pointwise, one * total
+                return TermMarker(term, normaliser)(pointwise, total, value, *params)
+        log_phi = term.log_phi(term.reduce(value), params)
+        pointwise = log_phi - _log_z_unprepared(term, value, params, bool(self.prepared))
+        return TermMarker(term)(pointwise, pointwise.sum(), value, *params)
+
+    def logcdf(self, *_: Any, **__: Any) -> None:
+        raise UnsupportedError(
+            "Unnormalized has no distribution function, so pm.Censored and pm.Truncated do not "
+            "apply. To truncate it, narrow its support: "
+            "support=iscl.supports.Interval(lower, upper)."
+        )
+
+    def support_point(self, rv: TensorVariable, *_: Any) -> TensorVariable:
+        return pt.broadcast_to(self.term.typical_value, rv.shape)
+
+    def default_transform(self, rv: TensorVariable) -> Any:
+        return self.term.value_support.transform()
+
 
 def _log_z_unprepared(
-    op: UnnormalizedRV, value: TensorVariable, params: Sequence[TensorVariable]
+    term: Term, value: TensorVariable, params: Sequence[TensorVariable], stale: bool
 ) -> TensorVariable:
-    term = op.term
     if (exact := term.exact_log_z(params)) is not None:
         return exact
     if term.pool is not None:
@@ -79,55 +119,7 @@ def _log_z_unprepared(
         if (log_z := term.known_log_z.get(key)) is None:
             log_z = term.known_log_z[key] = Source(term, thorough=True).log_z(values, data)
         return pt.as_tensor(log_z, dtype="float64")
-    return OnDemandLogZ(term, data, bool(op.prepared))(*params)
-
-
-@_logprob.register(UnnormalizedRV)
-def _logp(
-    op: UnnormalizedRV,
-    values: Sequence[TensorVariable],
-    rng: Any,
-    size: Any,
-    *params: Any,
-    **_: Any,
-) -> TensorVariable:
-    [value] = values
-    if without_z.get():
-        return op.term.log_phi(op.term.reduce(value), params)
-    model = calling_model() if op.prepared else None
-    if op.term.standard and not is_data(params[op.term.standard[0].index]):
-        relabelling, term = op.term.standard
-        value = relabelling.standardise(op.term.energy, value, params)
-        op, params = UnnormalizedRV(term=term, prepared=op.prepared), (*relabelling.others(params),)
-    for fingerprint, normaliser in op.prepared:
-        if fingerprint.matches(value, params, model):
-            is_public = fingerprint.factors is not None
-            pointwise, total = normaliser.absolute_logp(value, params, in_sum=is_public)
-            if is_public:
-                one = one_while_unchanged(data_of(model) if model else [])
-                pointwise, total = one * pointwise, one * total
-            return TermMarker(op.term, normaliser)(pointwise, total, value, *params)
-    log_phi = op.term.log_phi(op.term.reduce(value), params)
-    pointwise = log_phi - _log_z_unprepared(op, value, params)
-    return TermMarker(op.term)(pointwise, pointwise.sum(), value, *params)
-
-
-@_logcdf.register(UnnormalizedRV)
-def _refuse_logcdf(op: UnnormalizedRV, *_: Any, **__: Any) -> None:
-    raise UnsupportedError(
-        "Unnormalized has no distribution function, so pm.Censored and pm.Truncated do not apply. "
-        "To truncate it, narrow its support: support=iscl.supports.Interval(lower, upper)."
-    )
-
-
-@_support_point.register(UnnormalizedRV)
-def _typical_value(op: UnnormalizedRV, rv: TensorVariable, *_: Any) -> TensorVariable:
-    return pt.broadcast_to(op.term.typical_value, rv.shape)
-
-
-@_default_transform.register(UnnormalizedRV)
-def _transform(op: UnnormalizedRV, rv: TensorVariable) -> Any:
-    return op.term.value_support.transform()
+    return OnDemandLogZ(term, data, stale)(*params)
 
 
 @node_rewriter([UnnormalizedRV])

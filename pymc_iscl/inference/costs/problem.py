@@ -1,7 +1,7 @@
 """A model as the estimators see it: the parameters of its terms, and its other factors."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.backend.evaluate import ArrayFunction, evaluate, without_dims
+from pymc_iscl.backend.memory import memory_of
 from pymc_iscl.distributions.core.fingerprint import digest
 from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
 from pymc_iscl.energy.trace import Params
@@ -71,8 +72,15 @@ class Problem:
             raise ValueError("The model has no free variables. Give the parameters priors.")
         check_observations(model)
         starts = (model.rvs_to_initial_values.get(rv) for rv in model.free_RVs)
-        structure = (*model.basic_RVs, *model.potentials, *map(repr, starts))
-        return _cached(model, structure, _data_digest(model.free_RVs))
+        key = (
+            *model.basic_RVs,
+            *model.potentials,
+            *map(repr, starts),
+            _data_digest(model.free_RVs),
+        )
+        if (memory := memory_of(model)).get("problem key") != key:
+            memory.update({"problem": Problem(model), "problem key": key})
+        return memory["problem"]
 
     @cached_property
     def obstacle(self) -> str:
@@ -157,8 +165,3 @@ class Problem:
     def free(self, priors: bool) -> np.ndarray:
         """Which entries of a point are estimated."""
         return self.variables.continuous & self.used(priors)
-
-
-@lru_cache(maxsize=4)
-def _cached(model: pm.Model, *_: Hashable) -> Problem:
-    return Problem(model)

@@ -261,4 +261,4 @@ class LogDensity:
             pairs = zip(fingerprints, self.normalisers, strict=True)
             own = node.op.term, node.op.term.pooled
             prepared = tuple(pair for pair in pairs if pair[1].term in own)
-            node.op = UnnormalizedRV(**(node.op._props_dict() | {"prepared": prepared}))
+            node.op = node.op.with_pools(prepared)

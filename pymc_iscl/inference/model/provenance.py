@@ -1,41 +1,26 @@
 """Which model a result came from."""
 
-import weakref
-
 import numpy as np
 import pymc as pm
 import xarray as xr
 from pytensor.compile.sharedvalue import SharedVariable
 
 from pymc_iscl.backend.evaluate import evaluate, is_data
-from pymc_iscl.distributions.core.fingerprint import digest
-
-# By a digest of the draws, for as long as the result lives. A DataTree cannot hold a model.
-_models: dict[str, dict[int, pm.Model]] = {}
-
-
-def _key(idata: xr.DataTree) -> str:
-    posterior = idata["posterior"].to_dataset()
-    return "".join(digest(posterior[name].values[0, :20]) for name in sorted(posterior))
-
-
-def _forget(key: str, owner: int) -> None:
-    del _models[key][owner]
-    if not _models[key]:
-        del _models[key]
+from pymc_iscl.backend.memory import Memory
 
 
 def remember(idata: xr.DataTree, model: pm.Model) -> None:
-    _models.setdefault(key := _key(idata), {})[id(idata)] = model
-    weakref.finalize(idata, _forget, key, id(idata))
+    """An encoding follows its variable through selections and copies, and no file keeps it."""
+    for variable in idata["posterior"].data_vars.values():
+        variable.encoding["iscl"] = Memory(model=model)
 
 
 def model_of(idata: xr.DataTree, model: pm.Model | None) -> pm.Model:
     """The model given, or else the one that made the result, or else the one in context."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise TypeError("Expected the result of iscl.sample or pm.sample, with a posterior group.")
-    makers = _models.get(_key(idata), {})
-    model = model or makers.get(id(idata)) or next(iter(makers.values()), None)
+    memories = (var.encoding.get("iscl") for var in idata["posterior"].data_vars.values())
+    model = model or next((memory["model"] for memory in memories if memory), None)
     if (model := model or pm.Model.get_context(error_if_none=False)) is None:
         raise ValueError(
             "This result is from plain pm.sample or from a file, so its model is needed. Pass "

@@ -8,14 +8,11 @@ import logging
 import os
 import time
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.backends.arviz import patch_nutpie_idata
-from pymc.progress_bar import NutpieProgressBarManager
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import Function
 from pytensor.graph import Constant, Variable, clone_replace
@@ -25,7 +22,9 @@ from pytensor.tensor import TensorVariable
 from threadpoolctl import threadpool_limits
 
 from pymc_iscl.arguments import whole_number
+from pymc_iscl.backend import private
 from pymc_iscl.backend.evaluate import ArrayFunction, like, unambiguous
+from pymc_iscl.backend.memory import memory_of
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.metric import Density, Whitening
 from pymc_iscl.inference.sampling.posterior import posterior_at
@@ -83,14 +82,7 @@ def _compile(variables: Variables, logp: Variable, data: list[Variable]) -> Func
         {var: like(piece, var) for var, piece in pieces},
     )
     with variables.model:
-        function = pm.compile([flat, *data], outputs, mode="NUMBA", on_unused_input="ignore")
-    function.vm.jit_fn.targetoptions["nogil"] = True
-    return function
-
-
-# Each model's last graph, its data, its variables' shapes and its function. Another run on a
-# refitted normaliser changes only the values of the data.
-_last: WeakKeyDictionary[pm.Model, tuple[Variable, list, list, Function]] = WeakKeyDictionary()
+        return pm.compile([flat, *data], outputs, mode="NUMBA", on_unused_input="ignore")
 
 
 def compile_density(variables: Variables) -> Density:
@@ -101,15 +93,17 @@ def compile_density(variables: Variables) -> Density:
     [logp] = unambiguous([variables.model.logp()])
     logp, values = _hoist_data(logp)
     data, shapes = list(values), [value.shape for value in variables.split(variables.initial)]
-    old, old_data, old_shapes, function = _last.get(variables.model, (None, [], None, None))
+    # Another run on a refitted normaliser changes only the values of the data.
+    memory = memory_of(variables.model)
+    old, old_data, old_shapes, function = memory.get("density", (None, [], None, None))
     if not (
         function is not None
         and (shapes, [var.type for var in data]) == (old_shapes, [var.type for var in old_data])
         and equal_computations([logp], [old], data, old_data)
     ):
         function = _compile(variables, logp, data)
-        _last[variables.model] = logp, data, shapes, function
-    compiled = function.vm.jit_fn
+        memory["density"] = logp, data, shapes, function
+    compiled = private.without_gil(function)
     arguments = (*values.values(), *(shared.get_value() for shared in function.get_shared()))
     compiled(variables.initial, *arguments)
 
@@ -164,8 +158,9 @@ def sample_directly(
     var_names: Any = None,
 ) -> xr.DataTree:
     import nutpie  # Slow to import.
-    from nutpie.compiled_pyfunc import from_pyfunc
 
+    keys = "nutpie_model", "nutpie_progress", "complete_nutpie_result"
+    from_pyfunc, progress_bar, complete = map(private.find, keys)
     # PyMC's defaults, which take half of the processors for hyperthreads.
     cores = whole_number("cores", cores or min(4, max(1, (os.cpu_count() or 1) // 2)), 1)
     chains, draws = (
@@ -194,9 +189,7 @@ def sample_directly(
         expanded_names=["point"],
         make_initial_point_fn=lambda _: first,
     )
-    progress = NutpieProgressBarManager(
-        chains=chains, draws=draws, progressbar=False if quiet else progressbar
-    )
+    progress = progress_bar(chains=chains, draws=draws, progressbar=False if quiet else progressbar)
     began = time.time()
     with progress, threadpool_limits(max(1, cores // chains)):
         idata = nutpie.sample(
@@ -217,7 +210,7 @@ def sample_directly(
     stats = idata["sample_stats"].to_dataset()
     idata["sample_stats"] = stats.assign_coords(chain=range(len(points)))
     idata["posterior"] = posterior_at(variables, points, var_names)
-    patch_nutpie_idata(idata, model, sampling_time=elapsed)
+    complete(idata, model, sampling_time=elapsed)
     if points.shape[:2] != (chains, draws):
         idata["posterior"].attrs["interrupted"] = 1
     return idata

@@ -1,5 +1,6 @@
 """Run ``pm.sample`` from a given point, without the jitter that would leave the pool behind."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from pytensor.compile.mode import get_mode
 from pytensor.link.jax import JAXLinker
 from pytensor.link.numba import NumbaLinker
 
+from pymc_iscl.backend.private import MissingNameError
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.arguments import rebuilt
@@ -101,9 +103,11 @@ def run_nuts(
     if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
-        if root is not None and options.get("tune") is None:
-            options["tune"] = _SHORT_TUNE
-        return sample_directly(model, start, rng, root, **options)
+        tune = {"tune": _SHORT_TUNE} if root is not None and options.get("tune") is None else {}
+        try:
+            return sample_directly(model, start, rng, root, **(options | tune))
+        except MissingNameError as error:
+            warnings.warn(f"{error} Until then, sampling is slower.", stacklevel=1)
 
     options["initvals"] = _with_start(start, kwargs.get("initvals"))
     if sampler == "nutpie":

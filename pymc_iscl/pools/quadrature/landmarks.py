@@ -1,7 +1,5 @@
 """What the graph of log phi says of where a narrow peak may stand, though no slope leads to it."""
 
-from functools import lru_cache
-
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -9,6 +7,7 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_iscl.backend.evaluate import ArrayFunction
+from pymc_iscl.backend.memory import memoised
 from pymc_iscl.energy import Energy
 from pymc_iscl.energy.trace import batched
 
@@ -19,7 +18,7 @@ def _scalar_op(var: Variable) -> ps.ScalarOp | None:
     return getattr(var.owner and var.owner.op, "scalar_op", None)
 
 
-@lru_cache(maxsize=16)
+@memoised
 def constants(energy: Energy) -> np.ndarray:
     """Events (n, *event) that the graph names; on a line, also those midway between them."""
     shape = energy.event_shape
@@ -32,7 +31,7 @@ def constants(energy: Energy) -> np.ndarray:
     return events if shape else np.r_[events, (events[1:] + events[:-1]) / 2]
 
 
-@lru_cache(maxsize=16)
+@memoised
 def components(energy: Energy) -> ArrayFunction | None:
     """The logs (n, C) of the parts that phi may be a sum of, given n events and the parameters.
 
