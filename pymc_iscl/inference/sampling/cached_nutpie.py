@@ -128,6 +128,11 @@ ARGUMENTS = frozenset(
 )
 
 
+def nudged(point: np.ndarray) -> np.ndarray:
+    """nutpie refuses a start at which a slope is exactly zero, as it can be at a mode."""
+    return point + _NUDGE * (1 + np.abs(point))
+
+
 def finished(idata: xr.DataTree, name: str) -> xr.DataTree:
     """The most draws that some chains have in common: an interrupt leaves them padded with NaN."""
     draws = idata["posterior"][name].values if name in idata["posterior"] else np.empty((1, 0))
@@ -178,8 +183,7 @@ def sample_directly(
         first, density = np.zeros(len(first)), whitening.pulled_back(density)
         # nutpie's first metric comes from the slopes at the start, which at a mode are noise.
         first += _ASIDE * np.isfinite(density(first + _ASIDE)[0])
-    # nutpie refuses a start at which a slope is exactly zero, as it can be at a mode.
-    first += (density(first)[1] == 0) * _NUDGE * (1 + np.abs(first))
+    first = np.where(density(first)[1] == 0, nudged(first), first)
     compiled = from_pyfunc(
         ndim=len(first),
         make_logp_fn=lambda: density,

@@ -17,7 +17,7 @@ from pymc_iscl.backend.private import MissingNameError
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.arguments import rebuilt
-from pymc_iscl.inference.sampling.cached_nutpie import ARGUMENTS, finished, sample_directly
+from pymc_iscl.inference.sampling.cached_nutpie import ARGUMENTS, finished, nudged, sample_directly
 from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator
 
@@ -103,19 +103,23 @@ def run_nuts(
     if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
-        tune = {"tune": _SHORT_TUNE} if root is not None and options.get("tune") is None else {}
+        tune: Any = (
+            {"tune": _SHORT_TUNE} if root is not None and options.get("tune") is None else {}
+        )
         try:
             return sample_directly(model, start, rng, root, **(options | tune))
         except MissingNameError as error:
             warnings.warn(f"{error} Until then, sampling is slower.", stacklevel=1)
 
-    options["initvals"] = _with_start(start, kwargs.get("initvals"))
     if sampler == "nutpie":
+        variables = Variables(model, np.random.default_rng(0))
+        start = variables.natural(nudged(variables.flat(start)))
         options["compile_kwargs"] = {"jitter_rvs": set()} | (kwargs.get("compile_kwargs") or {})
     elif sampler != "pymc":
         nuts.setdefault("jitter", False)
     elif kwargs.get("init", "auto") == "auto":
         options["init"] = "adapt_diag"
+    options["initvals"] = _with_start(start, kwargs.get("initvals"))
     if kwargs.get("step") is not None:
         options["step"] = rebuilt(kwargs["step"])
     elif root is not None and model.discrete_value_vars and _ANY_METRIC.issuperset(nuts):
