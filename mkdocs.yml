@@ -29,6 +29,7 @@ nav:
       - networks.md
       - point-patterns.md
       - outside-samplers.md
+      - new-families.md
   - The normaliser:
       - pools.md
       - chain-pools.md

@@ -132,8 +132,6 @@ class ExponentialFamily(FamilyDistribution):
         As for any PyMC distribution: ``observed``, ``dims``, ``shape`` and so on.
     """
 
-    rv_op = FamilyDistribution.rv_op
-
     def __new__(
         cls,
         name: str,

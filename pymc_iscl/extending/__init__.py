@@ -13,6 +13,7 @@ from pymc_iscl.distributions.core.parameters import (
     side_by_side,
 )
 from pymc_iscl.energy.trace import as_parameter
+from pymc_iscl.extending.check import check_family
 from pymc_iscl.numerics import random
 from pymc_iscl.numerics.arrays import chunks, tally
 from pymc_iscl.numerics.fast_exp import exp_nonpositive
@@ -34,6 +35,7 @@ __all__ = [
     "Statistics",
     "as_float_tensor",
     "as_parameter",
+    "check_family",
     "chunks",
     "colouring",
     "current_shape",

@@ -16,7 +16,10 @@ class FamilyDistribution(pm.Distribution):
     """A subclass's ``dist`` builds a `Family` and its natural parameters, and passes them here."""
 
     rv_type = UnnormalizedRV
-    rv_op = staticmethod(random_variable)
+
+    def __init_subclass__(cls) -> None:
+        # PyMC gives None to each subclass that does not name its own.
+        cls.rv_op = staticmethod(random_variable)
 
     @classmethod
     def dist(cls, eta: Any, *, family: Family, typical: Any, **kwargs: Any) -> TensorVariable:

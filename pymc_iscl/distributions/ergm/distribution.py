@@ -45,8 +45,6 @@ class ERGM(FamilyDistribution):
         As for any PyMC distribution.
     """
 
-    rv_op = FamilyDistribution.rv_op
-
     def __new__(
         cls,
         name: str,

@@ -123,8 +123,6 @@ class Ising(FamilyDistribution):
         As for any PyMC distribution: ``observed`` (..., d), ``dims``, ``shape`` and so on.
     """
 
-    rv_op = FamilyDistribution.rv_op
-
     def __new__(
         cls, name: str, h: Any, J: Any, values: Sequence[int] = (0, 1), *args: Any, **kwargs: Any
     ) -> TensorVariable:

@@ -102,8 +102,6 @@ class Potts(FamilyDistribution):
         As for any PyMC distribution: ``observed`` (..., *image), ``dims``, ``shape`` and so on.
     """
 
-    rv_op = FamilyDistribution.rv_op
-
     def __new__(
         cls, name: str, beta: Any, n_colors: int | None = None, *args: Any, **kwargs: Any
     ) -> TensorVariable:

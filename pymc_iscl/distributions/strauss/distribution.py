@@ -41,8 +41,6 @@ class Strauss(FamilyDistribution):
         As for any PyMC distribution.
     """
 
-    rv_op = FamilyDistribution.rv_op
-
     def __new__(
         cls,
         name: str,
