@@ -9,9 +9,11 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Op, Variable
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+from pytensor.tensor.reshape import JoinDims
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
@@ -28,13 +30,19 @@ def _acts_by_row(variable: Variable) -> Sequence[int]:
     node = variable.owner
     op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
     is_batched = isinstance(node.op, Blockwise) and node.op.batch_ndim(node)
-    if isinstance(op, Elemwise | EntrywiseOp) or is_batched:
+    if isinstance(op, Elemwise | EntrywiseOp) or is_batched or (isinstance(op, Join) and op.axis):
         return range(len(node.inputs))
+    is_slicing = isinstance(op, Subtensor)
+    if isinstance(op, AdvancedSubtensor):
+        # Arrays of indices with a slice between them move their axis to the front.
+        places = [axis for axis, entry in enumerate(op.idx_list) if not isinstance(entry, slice)]
+        is_slicing = bool(np.all(np.diff(places) == 1))
     keeps_first_axis = (
         isinstance(op, Dot | ViewOp)
         or (isinstance(op, DimShuffle) and op.new_order[0] == 0)
         or (isinstance(op, CAReduce) and op.axis is not None and 0 not in op.axis)
-        or (isinstance(op, Subtensor) and op.idx_list[0] == slice(None))
+        or (isinstance(op, JoinDims) and op.start_axis > 0)
+        or (is_slicing and op.idx_list[0] == slice(None))
     )
     return [0] if keeps_first_axis else []
 
@@ -51,7 +59,12 @@ def _take(variable: Variable, index: np.ndarray, keys: list[np.ndarray]) -> Tens
         return pt.constant(keys[-1])
     if (node := variable.owner) is not None:
         if isinstance(node.op, SpecifyShape):
-            return _take(node.inputs[0], index, keys)
+            taken = _take(node.inputs[0], index, keys)
+            return pt.specify_shape(taken, (None, *variable.type.shape[1:]))
+        if isinstance(node.op, Alloc):
+            value, _, *lengths = node.inputs
+            taken = _take(pt.atleast_Nd(value, n=variable.ndim), index, keys)
+            return pt.alloc(taken, len(index), *lengths)
         if positions := _acts_by_row(variable):
             inputs = [
                 _take(v, index, keys) if i in positions else v for i, v in enumerate(node.inputs)
@@ -59,10 +72,13 @@ def _take(variable: Variable, index: np.ndarray, keys: list[np.ndarray]) -> Tens
             return node.op.make_node(*inputs).outputs[variable.index]
         if isinstance(node.op, AdvancedSubtensor):
             table, *lookups = node.inputs
-            by_vectors = node.op.idx_list == tuple(range(len(lookups)))
-            if by_vectors and all(lookup.ndim == 1 for lookup in lookups) and is_data(*lookups):
-                values = list(np.broadcast_arrays(*map(evaluate, lookups)))
-                values = [(np.flatnonzero(v) if v.dtype == bool else v)[index] for v in values]
+            whole_axes = (slice(None),) * (len(node.op.idx_list) - len(lookups))
+            leads = node.op.idx_list == (*range(len(lookups)), *whole_axes)
+            if leads and max(lookup.ndim for lookup in lookups) == 1 and is_data(*lookups):
+                values = [
+                    np.flatnonzero(v) if v.dtype == bool else v for v in map(evaluate, lookups)
+                ]
+                values = [v[index] for v in np.broadcast_arrays(*values)]
                 if len(values) == 1 and not table.type.broadcastable[0]:
                     return _take(table, values[0], keys)
                 keys.extend(values)

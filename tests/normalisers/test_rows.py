@@ -25,9 +25,13 @@ DESIGN = np.c_[np.arange(60) % 2, np.arange(60) % 5 == 0].astype(float)
         (lambda a: a[np.array([0, 0, 1])][GROUP], 2),
         (lambda a: pt.outer(a, a)[GROUP, GROUP // 2], 3),
         (lambda a: a + DESIGN[:, :1] * a[0], 6),
+        (lambda a: pt.concat_with_broadcast([pt.outer(a, a)[GROUP], a[None]], axis=1).sum(1), 3),
+        (lambda a: pt.join_dims(pt.outer(a, a)[GROUP, None] * a[:, None], 1, 2).sum(1), 3),
+        (lambda a: (pt.outer(a, a)[GROUP, None] * a[:, None])[:, [0, 1], [1, 2]].sum(1), 3),
         (lambda a: a[0] * np.arange(60.0), 60),
         # Equal inputs, but each row also depends on those before it.
         (lambda a: pt.cumsum(a[GROUP]), 60),
+        (lambda a: pt.concatenate([a[GROUP], a]), 63),
         (lambda a: a[GROUP][::-1] + a[GROUP].sum(), 60),
     ],
 )
