@@ -1,4 +1,4 @@
-"""An Ising network of 18 items beside enumeration written by hand in PyMC; a large image."""
+"""An Ising network of 18 items beside enumeration written by hand in PyMC; large images."""
 
 import timeit
 from functools import partial
@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 
 import pymc_iscl as iscl
 from benchmarks import effective_draws, measure_alone, print_table
+from pymc_iscl.distributions.fields.edges import lattice_edges
 
 SIZE, N_ROWS = 18, 355
 LEFT, RIGHT = np.triu_indices(SIZE, 1)
@@ -53,7 +54,57 @@ def large_image():
         return effective_draws(iscl.sample(cores=1, random_seed=1, quiet=True))
 
 
+def autologistic(kind):
+    """50 x 50 sites. ``kind`` is "constant field", "two covariates" or "J by direction"."""
+    rng, edges = np.random.default_rng(0), lattice_edges(np.ones((50, 50), bool), False)
+    x, options = (
+        np.c_[np.ones(2500), rng.normal(size=(2500, 2))],
+        {"values": (-1, 1), "edges": edges},
+    )
+    [observed] = iscl.simulate(
+        iscl.Ising.dist(x @ [-0.1, 0.4, -0.3], 0.2, **options), random_seed=1
+    )
+    with pm.Model():
+        h = x @ pm.Normal("b", shape=3) if kind == "two covariates" else pm.Normal("h")
+        is_down = (np.ptp(edges, axis=1) > 1).astype(int)
+        j = pm.Normal("J", shape=2)[is_down] if kind == "J by direction" else pm.Normal("J")
+        iscl.Ising("y", h, j, observed=observed, **options)
+        return effective_draws(iscl.sample(cores=1, random_seed=1, quiet=True))
+
+
+def groups(kind, size):
+    """Two groups of 100 rows. ``kind`` is "a variable each" or "J[group]"."""
+    group, truth = np.arange(200) % 2, np.array([0.2, 0.5]) / size
+    items = iscl.Ising.dist(np.full(size, 0.1), truth[group, None], values=(-1, 1))
+    [data] = iscl.simulate(items, random_seed=1)
+    with pm.Model():
+        h, j = pm.Normal("h", shape=4)[np.arange(size) % 4], pm.Normal("J", 0, 0.1, shape=2)
+        if kind == "J[group]":
+            iscl.Ising("y", h, j[group, None], values=(-1, 1), observed=data)
+        for g in range(2 * (kind != "J[group]")):
+            iscl.Ising(f"y{g}", h, j[g], values=(-1, 1), observed=data[group == g])
+        return effective_draws(iscl.sample(cores=1, random_seed=1, quiet=True))
+
+
+def compare(title, function, kinds, *args):
+    """Whole calls with warm caches, each as a ratio to the first."""
+    runs = [[measure_alone(function, kind, *args) for _ in range(2)][1] for kind in kinds]
+    rows = [
+        {"model": kind, "CPU s": r.seconds, "ESS": r.result, "ratio": r.seconds / runs[0].seconds}
+        for kind, r in zip(kinds, runs, strict=True)
+    ]
+    print_table(title, rows)
+
+
+def few_parameters():
+    kinds = "constant field", "two covariates", "J by direction"
+    compare("Autologistic, 50 x 50, with the draw of the image", autologistic, kinds)
+    for size in (12, 32):
+        compare(f"Two groups, {size} items", groups, ("a variable each", "J[group]"), size)
+
+
 def main():
+    few_parameters()
     ours, theirs = (measure_alone(gradient_seconds, kind).result for kind in ("Ising", "by hand"))
     print_table(
         "Ising network, 18 items and 171 parameters: one gradient",

@@ -11,7 +11,7 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.backend.evaluate import ArrayFunction
-from pymc_iscl.energy import Energy, Signature
+from pymc_iscl.energy import Energy, Signature, Split, find_split
 from pymc_iscl.energy.relabelling import Relabelling
 from pymc_iscl.energy.statistics import StatisticsOf
 from pymc_iscl.energy.trace import batched
@@ -47,6 +47,19 @@ class Term:
     def pooled(self) -> "Term":
         """The term whose pool serves this one."""
         return self.standard[1] if self.standard else self
+
+    @property
+    def whole(self) -> "Term":
+        """The model's own term, if this one has its statistics reduced to fewer."""
+        return self
+
+    def own_params(self, params: Sequence[Any], check: bool = False) -> list[Any]:
+        """Its parameters, given the `whole` term's. With ``check``, graphs raise if it has none."""
+        return list(params)
+
+    def find_split(self, example: Sequence[np.ndarray], events: np.ndarray) -> Split | None:
+        """The energy's split, however many statistics it has."""
+        return find_split(self.energy, example, events, most=np.inf)
 
     @property
     def family(self) -> Family | None:

@@ -15,7 +15,7 @@ from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy.expansion import Expander, NotSeparable
 from pymc_iscl.energy.trace import Energy, Params, batched
 
-_MAX_STATISTICS = 4096
+MAX_STATISTICS = 4096
 _PROBES = 16
 
 
@@ -55,8 +55,10 @@ def _concatenate(pieces: Sequence[TensorVariable]) -> TensorVariable:
     return pt.concatenate([piece.ravel() for piece in pieces])
 
 
-def find_split(energy: Energy, example: Params, events: np.ndarray) -> Split | None:
-    """The split that the graph shows, if it has one and that reproduces log phi.
+def find_split(
+    energy: Energy, example: Params, events: np.ndarray, most: float = MAX_STATISTICS
+) -> Split | None:
+    """The split that the graph shows, if it reproduces log phi with at ``most`` so many terms.
 
     ``example`` is one value of the parameters, and ``events`` (n, *event) are typical ones.
     """
@@ -65,7 +67,7 @@ def find_split(energy: Energy, example: Params, events: np.ndarray) -> Split | N
     params = [np.broadcast_to(value, (_PROBES, *value.shape)) for value in example]
     params = [_scattered(value, rng) if value.dtype.kind == "f" else value for value in params]
     split = _expanded(energy, example)
-    return split if split and _reproduces(split, energy, x, params) else None
+    return split if split and split.size <= most and _reproduces(split, energy, x, params) else None
 
 
 def _scattered(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -116,8 +118,6 @@ def _expanded(energy: Energy, example: Params) -> Split | None:
     [values] = ArrayFunction([centre, *energy.params], [natural], simplify=False)(
         np.zeros(energy.event_shape), *example
     )
-    if values.size > _MAX_STATISTICS:
-        return None
     fixed = [p for p in products if p.atoms and not expander.has_params(p.coefficient)]
     return Split(
         centre=centre,

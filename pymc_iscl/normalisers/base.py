@@ -138,7 +138,7 @@ class Normaliser(ABC):
         self, value: TensorVariable, params: Sequence[TensorVariable], in_sum: bool
     ) -> Logp:
         """`logp` with the offsets in the pointwise values, and perhaps in the sum too."""
-        pointwise, total = self.logp(value, params)
+        pointwise, total = self.logp(value, self.term.own_params(params, check=in_sum))
         if self.offsets is not None:
             pointwise -= self.rows.spread(OffsetOfRows(self.offsets)())
             if in_sum:

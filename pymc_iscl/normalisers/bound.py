@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.energy import find_split
+from pymc_iscl.energy.split import MAX_STATISTICS, Split
 from pymc_iscl.normalisers.rows import RowIndex, flatten_data
 from pymc_iscl.pools.base import Targets
 from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator
@@ -62,11 +62,20 @@ class BoundTerm:
         return [events[i // 2 % len(events)] for i in range(count)]
 
     @cached_property
+    def split(self) -> Split | None:
+        events = self.data if len(self.data) else self.term.typical[None]
+        return self.term.find_split(self.example, events)
+
+    @cached_property
     def statistics(self) -> StatisticsEvaluator | None:
         """The energy as an exponential family, if it is one."""
-        events = self.data if len(self.data) else self.term.typical[None]
-        split = find_split(self.term.energy, self.example, events)
-        return None if split is None else StatisticsEvaluator(self.term.energy, split)
+        if self.split is None or self.split.size > MAX_STATISTICS:
+            return None
+        return StatisticsEvaluator(self.term.energy, self.split)
+
+    def select(self, params: Sequence[TensorVariable]) -> list[TensorVariable]:
+        """The rows of the term's parameters, given the model's. They raise outside its span."""
+        return self.term.own_params(self.rows.select(params), check=True)
 
     def targets(self, params: Sequence[np.ndarray], n_anchors: int) -> Targets:
         """The densities of the rows, given parameters (A, R, *core)."""

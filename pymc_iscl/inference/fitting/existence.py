@@ -69,7 +69,7 @@ def refuse_recessions(objective: LogDensity) -> None:
             move = np.linalg.lstsq(block, direction)[0]
             if not (np.linalg.norm(block @ move - direction) < _ROUNDING and recedes(move)):
                 continue
-            formula = _formula(direction, normaliser.term.family.names)  # type: ignore[union-attr]
+            formula = _formula(direction, normaliser.term.whole.family.names)  # type: ignore[union-attr]
             if recedes(-move):
                 raise NotIdentifiedError(
                     f"{normaliser.name}: the statistics are collinear, because {formula} is the "

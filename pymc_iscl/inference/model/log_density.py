@@ -26,6 +26,7 @@ from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.normalisers.bound import BoundTerm
 from pymc_iscl.normalisers.choose import normaliser_for
 from pymc_iscl.normalisers.error import PosteriorSample, Probe
+from pymc_iscl.normalisers.reduction import reduced
 from pymc_iscl.normalisers.rows import RowIndex
 from pymc_iscl.pools.base import Targets
 
@@ -117,7 +118,7 @@ class LogDensity:
             [
                 row
                 for marker, normaliser in zip(self.markers, self.normalisers, strict=True)
-                for row in normaliser.rows.select(marker.inputs[3:])
+                for row in normaliser.bound.select(marker.inputs[3:])
             ],
             simplify=False,
         )
@@ -136,6 +137,10 @@ class LogDensity:
         example = [param[(0,) * len(shape)] for param, shape in zip(params, shapes, strict=True)]
         rows = RowIndex.find(inputs[1:], shapes)
         bound = BoundTerm(name, term, rows, value, is_data(inputs[0]), example)
+        variables = self.variables
+        point = dict(zip(variables.inputs, variables.split(variables.initial), strict=True))
+        if (own := reduced(bound, inputs[1:], point)) is not term:
+            bound = BoundTerm(name, own, rows, value, is_data(inputs[0]), own.own_params(example))
         return normaliser_for(bound, absolute=not self._is_factor(marker))
 
     def _is_fixed_prior(self, marker: Apply) -> bool:
@@ -182,7 +187,7 @@ class LogDensity:
         replacements = {}
         for marker, source, nudge in zip(self.markers, sources, self._nudges, strict=True):
             [old], (value, *params) = marker.outputs, marker.inputs[2:]
-            pointwise, total = source.logp(value, params, nudge)
+            pointwise, total = source.logp(value, source.bound.term.own_params(params), nudge)
             replacements[old] = marker.op(pt.specify_shape(pointwise, old.type.shape), total)
         factors = replace_vars_in_graphs(self._factors, replacements)
         self._pointwise = [
@@ -260,5 +265,5 @@ class LogDensity:
         for node in random_nodes(self.model):
             pairs = zip(fingerprints, self.normalisers, strict=True)
             own = node.op.term, node.op.term.pooled
-            prepared = tuple(pair for pair in pairs if pair[1].term in own)
+            prepared = tuple(pair for pair in pairs if pair[1].term.whole in own)
             node.op = node.op.with_pools(prepared)
