@@ -12,10 +12,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_iscl.distributions.core.labels import follow
 from pymc_iscl.distributions.core.observed import convert_observed
-from pymc_iscl.distributions.core.random_variable import (
-    UnnormalizedRV,
-    random_variable,
-)
+from pymc_iscl.distributions.core.random_variable import UnnormalizedRV, random_variable
 from pymc_iscl.energy import Energy, Signature
 from pymc_iscl.energy.relabelling import find_relabelling
 from pymc_iscl.energy.trace import as_parameter

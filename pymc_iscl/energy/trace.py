@@ -70,6 +70,11 @@ class Signature:
             )
         return cls(tuple(params), event)
 
+    def batch_shapes(self, params: Sequence[Any]) -> list[tuple]:
+        """The shape of each parameter, an array or a tensor's type, less its core dimensions."""
+        pairs = zip(params, self.param_ndims, strict=True)
+        return [param.shape[: param.ndim - ndim] for param, ndim in pairs]
+
     def __str__(self) -> str:
         def core(prefix: str, ndim: int) -> str:
             return f"({','.join(f'{prefix}{axis}' for axis in range(ndim))})"

@@ -104,6 +104,12 @@ class UnnormalizedRV(RandomVariable, Dispatched):
         return self.term.value_support.transform()
 
 
+def term_of(variable: Any) -> Term | None:
+    """The term of a random variable of ours."""
+    node = variable.owner if isinstance(variable, Variable) else None
+    return node.op.term if node and isinstance(node.op, UnnormalizedRV) else None
+
+
 def _log_z_unprepared(
     term: Term, value: TensorVariable, params: Sequence[TensorVariable], stale: bool
 ) -> TensorVariable:
@@ -136,9 +142,8 @@ def random_variable(
     rng = rng or pt.random.shared_rng(seed=None)
     try:
         _, rv = UnnormalizedRV(term=term)(*params, size=size, rng=rng, return_next_rng=True)
-        batches = zip(params, term.energy.signature.param_ndims, strict=True)
         known = [rv.type.shape[: rv.ndim - len(term.value_support.shape)]]
-        known += [param.type.shape[: param.ndim - ndim] for param, ndim in batches]
+        known += term.energy.signature.batch_shapes([param.type for param in params])
         np.broadcast_shapes(*([length or 1 for length in shape] for shape in known))
     except ValueError as error:
         raise ValueError(

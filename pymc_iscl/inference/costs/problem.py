@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.backend.evaluate import ArrayFunction, evaluate, without_dims
 from pymc_iscl.backend.memory import memory_of
 from pymc_iscl.distributions.core.fingerprint import digest
-from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
+from pymc_iscl.distributions.core.random_variable import term_of
 from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.observations import Observations, by_row
 from pymc_iscl.inference.model.log_density import check_observations, is_imputed
@@ -37,10 +37,6 @@ def model_digest(model: pm.Model) -> tuple:
     return _data_digest(model.basic_RVs + model.potentials + observed)
 
 
-def _is_unnormalized(variable: Variable) -> bool:
-    return variable.owner is not None and isinstance(variable.owner.op, UnnormalizedRV)
-
-
 class Problem:
     """The graphs that every estimator needs. They follow ``pm.set_data``.
 
@@ -50,7 +46,7 @@ class Problem:
 
     def __init__(self, model: pm.Model) -> None:
         self.model, self.variables = model, Variables(model, np.random.default_rng(0))
-        self.terms = [rv for rv in model.observed_RVs if _is_unnormalized(rv)]
+        self.terms = [rv for rv in model.observed_RVs if term_of(rv)]
         self.others = [rv for rv in model.observed_RVs if rv not in self.terms] + model.potentials
         self._inputs = [model.replace_rvs_by_values(rv.owner.inputs[2:]) for rv in self.terms]
         self.params = [
@@ -68,8 +64,6 @@ class Problem:
     @staticmethod
     def of(model: pm.Model) -> "Problem":
         """The model's problem, built anew only if its variables or their priors have changed."""
-        if not model.free_RVs:
-            raise ValueError("The model has no free variables. Give the parameters priors.")
         check_observations(model)
         starts = (model.rvs_to_initial_values.get(rv) for rv in model.free_RVs)
         key = (
@@ -86,7 +80,7 @@ class Problem:
     def obstacle(self) -> str:
         """Why no method applies that works on observations; empty if they may."""
         latent = [rv for rv in self.model.free_RVs if not is_imputed(rv)]
-        hidden = {var for var in ancestors(self.others + latent) if _is_unnormalized(var)}
+        hidden = {var for var in ancestors(self.others + latent) if term_of(var)}
         if not self.terms or hidden - set(self.terms):
             return (
                 "it needs every unnormalised term to be observed directly: not latent, not partly "
@@ -100,14 +94,11 @@ class Problem:
 
     def observations(self) -> list[Observations]:
         """Each term's observations, as they are now."""
-        if not self.terms:
-            return []
         found, raw = [], iter(self._raw(self.variables.initial))
         examples = self.params_at(self.variables.initial)
         for i, rv in enumerate(self.terms):
             term, support = rv.owner.op.term, rv.owner.op.term.value_support
-            cores = zip(term.energy.signature.param_ndims, raw, strict=False)
-            shapes = [value.shape[: value.ndim - ndim] for ndim, value in cores]
+            shapes = term.energy.signature.batch_shapes([next(raw) for _ in self._inputs[i]])
             rows = RowIndex.find(self._inputs[i], shapes)
             value = evaluate(self.model.rvs_to_values[rv])
             values, row_of = flatten_data(value, support.shape, rows.row_of)

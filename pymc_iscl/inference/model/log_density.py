@@ -40,6 +40,8 @@ def random_nodes(model: pm.Model) -> list[Apply]:
 
 def check_observations(model: pm.Model) -> None:
     """Check the data again: ``pm.set_data`` may have changed it, and PyMC casts it unchecked."""
+    if not model.free_RVs:
+        raise ValueError("The model has no free variables. Give the parameters priors.")
     check_matched_coords(model)
     for rv in model.observed_RVs:
         value = model.rvs_to_values[rv]
@@ -83,8 +85,6 @@ class LogDensity:
     def __init__(
         self, model: pm.Model, kind: Kind, rng: np.random.Generator, reuse: bool = False
     ) -> None:
-        if not model.free_RVs:
-            raise ValueError("The model has no free variables. Give the parameters priors.")
         check_observations(model)
         self.model, self.kind = model, kind
         self.variables = Variables(model, rng)
@@ -132,8 +132,7 @@ class LogDensity:
     def _normaliser(self, name: str, marker: Apply) -> Normaliser:
         term, inputs = marker.op.term, marker.inputs[2:]
         value, *params = self.variables.function(inputs, simplify=False)(self.variables.initial)
-        cores = zip(params, term.energy.signature.param_ndims, strict=True)
-        shapes = [param.shape[: param.ndim - ndim] for param, ndim in cores]
+        shapes = term.energy.signature.batch_shapes(params)
         example = [param[(0,) * len(shape)] for param, shape in zip(params, shapes, strict=True)]
         rows = RowIndex.find(inputs[1:], shapes)
         bound = BoundTerm(name, term, rows, value, is_data(inputs[0]), example)

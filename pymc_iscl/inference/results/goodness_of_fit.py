@@ -12,7 +12,7 @@ from xarray import DataArray, DataTree
 
 from pymc_iscl.arguments import generator, whole_number
 from pymc_iscl.backend.evaluate import evaluate
-from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
+from pymc_iscl.distributions.core.random_variable import term_of
 from pymc_iscl.simulation.family import Family
 
 # Elements of the simulated values that are held at one time.
@@ -20,11 +20,7 @@ _MAX_ELEMENTS = 2**28
 
 
 def _variable(model: pm.Model, var_name: str | None) -> TensorVariable:
-    found = {
-        rv.name: rv
-        for rv in model.observed_RVs
-        if isinstance(rv.owner.op, UnnormalizedRV) and rv.owner.op.term.family
-    }
+    found = {rv.name: rv for rv in model.observed_RVs if (term := term_of(rv)) and term.family}
     if var_name is None and len(found) == 1:
         [var_name] = found
     if var_name not in found:

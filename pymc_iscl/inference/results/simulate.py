@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_iscl.arguments import generator, whole_number
 from pymc_iscl.backend.evaluate import evaluate
-from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
+from pymc_iscl.distributions.core.random_variable import term_of
 from pymc_iscl.inference.fitting.estimate import Estimate
 from pymc_iscl.inference.model.session import activity
 from pymc_iscl.normalisers.on_demand import Source
@@ -65,16 +65,15 @@ def simulate(
         networkx graphs or (n, 2) arrays, nested if the variable holds several.
     """
     rv = pm.modelcontext(model)[variable] if isinstance(variable, str) else variable
-    node, draws = getattr(rv, "owner", None), whole_number("draws", draws, 1)
-    if node is None or not isinstance(node.op, UnnormalizedRV):
+    draws = whole_number("draws", draws, 1)
+    if (term := term_of(rv)) is None:
         raise TypeError(f"simulate takes a distribution of pymc_iscl; use pm.draw for {variable}.")
-    term, (_, size, *params) = node.op.term, node.inputs
+    _, size, *params = rv.owner.inputs
     point = point.params if isinstance(point, Estimate) else point or {}
     has_size = isinstance(size, TensorVariable)
     values = _values_at(params + [size] * has_size, point)
-    cores = zip(values, term.energy.signature.param_ndims, strict=False)
-    batch = np.broadcast_shapes(*(value.shape[: value.ndim - ndim] for value, ndim in cores))
-    shape = (draws, *(values.pop() if has_size else batch))
+    batches = [tuple(values.pop())] if has_size else term.energy.signature.batch_shapes(values)
+    shape = (draws, *np.broadcast_shapes(*batches))
     with activity("Simulating", progressbar):
         source, rng = Source(term), generator(random_seed)
         if term.family is None or not term.family.has_objects:

@@ -21,6 +21,11 @@ def whole_of(rv: Variable) -> Variable:
     return rv.owner.inputs[0] if isinstance(rv.owner.op, PartialObservedRV) else rv
 
 
+def free_entries(rv: Variable, shape: tuple[int, ...]) -> np.ndarray:
+    """Which entries of its `whole_of` a variable of some shape fills."""
+    return np.ones(shape, bool) if whole_of(rv) is rv else evaluate(rv.owner.inputs[1])
+
+
 def _summands(factor: Variable) -> Variable:
     while factor.owner is not None and isinstance(factor.owner.op, Sum):
         factor = factor.owner.inputs[0]
@@ -36,14 +41,13 @@ class Conditional(ABC):
     def __init__(self, model: pm.Model, rv: Variable) -> None:
         self.whole, var = whole_of(rv), model.rvs_to_values[rv]
         self.name, self.term = var.name, self.whole.owner.op.term
+        self.params = model.replace_rvs_by_values(self.whole.owner.inputs[2:])
         owners = [each for each in model.basic_RVs if each.owner is not rv.owner] + model.potentials
         factors = model.logp(owners, sum=False) if owners else []
         self.children = [_summands(factor) for factor in factors if var in ancestors([factor])]
         variables = Variables(model, np.random.default_rng(0))
         self.initial = variables.values(variables.initial)
-        self.free = np.ones(self.initial[self.name].shape, dtype=bool)
-        if self.whole is not rv:
-            self.free = evaluate(rv.owner.inputs[1])
+        self.free = free_entries(rv, self.initial[self.name].shape)
         self._values = np.zeros(self.free.shape, dtype=var.dtype)
         if self.whole is not rv:
             self._values[~self.free] = evaluate(model.rvs_to_values[rv.owner.outputs[0]])

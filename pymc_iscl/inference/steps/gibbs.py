@@ -13,7 +13,7 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import Variable
 
 from pymc_iscl.backend.evaluate import ArrayFunction
-from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
+from pymc_iscl.distributions.core.random_variable import term_of
 from pymc_iscl.inference.steps.conditional import Conditional, Point, whole_of
 from pymc_iscl.inference.steps.metropolis import MetropolisLatent
 from pymc_iscl.inference.steps.proposals import proposal_for
@@ -26,12 +26,11 @@ _SHARPNESS = 3.0
 
 def conditional_type(rv: Variable) -> type[Conditional] | None:
     """What redraws a free variable: its family's own sampler, or moves that suit its support."""
-    op = whole_of(rv).owner.op
-    if not isinstance(op, UnnormalizedRV):
+    if (term := term_of(whole_of(rv))) is None:
         return None
-    if op.term.family and op.term.family.can_redraw:
+    if term.family and term.family.can_redraw:
         return Latent
-    return MetropolisLatent if proposal_for(op.term.value_support) else None
+    return MetropolisLatent if proposal_for(term.value_support) else None
 
 
 def conditionals(model: pm.Model, rvs: Sequence[Variable]) -> list[Conditional]:
@@ -52,9 +51,7 @@ class Latent(Conditional):
         self.names = [each.name for each in model.value_vars]
         children = [child.ravel() for child in self.children]
         self._terms = ArrayFunction(model.value_vars, [pt.concatenate([pt.zeros(0), *children])])
-        self._eta = ArrayFunction(
-            model.value_vars, model.replace_rvs_by_values([self.whole.owner.inputs[2]])
-        )
+        self._eta = ArrayFunction(model.value_vars, self.params)
         self.has_children, self.share = bool(children), 1.0
         self.entry_of_term = np.full(len(self.terms(initial, initial[self.name])), -1)
         if children and self.family.labels is not None:
@@ -124,22 +121,16 @@ class Latent(Conditional):
         shape, values = self.family.support.shape, self.values_at(point)
         [eta] = self._eta(*(point[name] for name in self.names))
         eta = np.broadcast_to(eta, (*values.shape[: -len(shape)], eta.shape[-1]))
-        extras = []
+        eta, evidence = eta.reshape(-1, eta.shape[-1]), None
         if self.has_evidence:
-            extras = [self._evidence(point).reshape(-1, *shape, len(self.family.labels))]
+            evidence = self._evidence(point).reshape(len(eta), *shape, -1)
         current, chances = self._unexplained(point, values) if self.has_children else 0.0, []
         for _ in range(min(ceil(1 / self.share), _MAX_PROPOSALS)):
-            free = (
-                self.free
-                if self.share == 1
-                else self.free & (rng.random(values.shape) < self.share)
+            free = self.free & (self.share == 1 or rng.random(values.shape) < self.share)
+            rows = values.reshape(-1, *shape), free.reshape(-1, *shape), eta
+            new = self.family.redraw(*rows, int(rng.integers(2**62)), evidence).reshape(
+                values.shape
             )
-            rows = (
-                values.reshape(-1, *shape),
-                free.reshape(-1, *shape),
-                eta.reshape(-1, eta.shape[-1]),
-            )
-            new = self.family.redraw(*rows, int(rng.integers(2**62)), *extras).reshape(values.shape)
             proposed = self._unexplained(point, new) if self.has_children else 0.0
             chances.append(np.exp(min(proposed - current, 0)) if current > -np.inf else 1.0)
             if rng.random() < chances[-1]:

@@ -10,9 +10,9 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_iscl.backend.evaluate import evaluate
-from pymc_iscl.distributions.core.random_variable import UnnormalizedRV
+from pymc_iscl.distributions.core.random_variable import term_of
 from pymc_iscl.inference.model.variables import Variables
-from pymc_iscl.inference.steps.conditional import whole_of
+from pymc_iscl.inference.steps.conditional import free_entries, whole_of
 from pymc_iscl.inference.steps.gibbs import LatentGibbs
 from pymc_iscl.inference.steps.metropolis import MetropolisLatent
 from pymc_iscl.inference.steps.proposals import leap
@@ -45,8 +45,7 @@ def _archive(
 ) -> np.ndarray | None:
     model, whole = variables.model, whole_of(rv)
     term, transform = whole.owner.op.term, model.rvs_to_transforms[rv]
-    shape = variables.natural(point)[rv.name].shape
-    free = np.ones(shape, bool) if whole is rv else evaluate(rv.owner.inputs[1])
+    free = free_entries(rv, variables.natural(point)[rv.name].shape)
     has_gaps, params = free.any(term.support.event_axes), []
     values = variables.function(model.replace_rvs_by_values(whole.owner.inputs[2:]), False)(point)
     for value, ndim in zip(values, term.energy.signature.param_ndims, strict=True):
@@ -65,10 +64,10 @@ def find_archives(variables: Variables, point: np.ndarray, rng: np.random.Genera
     """For each continuous free variable of ours whose phi has several modes at a point."""
     archives, [rng] = {}, rng.spawn(1)
     for rv in variables.rvs:
-        op, transform = whole_of(rv).owner.op, variables.model.rvs_to_transforms[rv]
-        if not isinstance(op, UnnormalizedRV) or not isinstance(op.term.support, ContinuousSupport):
+        term, transform = term_of(whole_of(rv)), variables.model.rvs_to_transforms[rv]
+        if term is None or not isinstance(term.support, ContinuousSupport):
             continue
-        is_own = transform is None or type(transform) is type(op.term.support.transform())
+        is_own = transform is None or type(transform) is type(term.support.transform())
         if is_own and (archive := _archive(variables, rv, point, rng)) is not None:
             archives[rv.name] = archive
     return archives

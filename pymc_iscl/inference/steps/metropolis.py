@@ -36,7 +36,7 @@ def _without_z(factor: Variable, var: Variable) -> Variable:
 
 
 class MetropolisLatent(Conditional):
-    """Moves all the events of a variable at once, or in turn if its children tie them together."""
+    """Moves all the events of a variable at once, or in turn if its children couple them."""
 
     def __init__(self, model: pm.Model, rv: Variable, propose: Proposal | None = None) -> None:
         super().__init__(model, rv)
@@ -49,12 +49,11 @@ class MetropolisLatent(Conditional):
 
         table = pt.tensor(dtype=var.dtype, shape=self.is_free.shape)
         events = table.reshape(self.free.shape)
-        params = model.replace_rvs_by_values(self.whole.owner.inputs[2:])
         natural, jacobians = events, []
         if transform := model.rvs_to_transforms[rv]:
             natural = transform.backward(events, *rv.owner.inputs)
             jacobians = [transform.log_jac_det(events, *rv.owner.inputs)]
-        own = term.log_phi(term.reduce(natural), params)
+        own = term.log_phi(term.reduce(natural), self.params)
         entries = events if self.whole is rv else table.ravel()[np.flatnonzero(self.free)]
         children = clone_replace(
             [_without_z(child, var) for child in self.children],
