@@ -91,7 +91,7 @@ class Cost(ABC):
         """The value as a PyTensor expression."""
 
     @abstractmethod
-    def influences(self, anchor: Stencil) -> list[Influence]:
+    def influences(self, stencil: Stencil) -> list[Influence]:
         """The parts of the gradient that are due to the data, and then to each pool."""
 
     def partition(self, params: Params) -> PartitionEstimate | None:
@@ -176,10 +176,10 @@ class CostMethod(Method):
 
     @abstractmethod
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         """Settle every choice that rests on the data or on chance, such as a pool.
 
-        Returns the cost as a function of observations of the same rows. ``anchor`` is at the
+        Returns the cost as a function of observations of the same rows. ``stencil`` is at the
         pilot's estimate.
         """

@@ -68,5 +68,5 @@ class NaturalCost(Cost):
         term, centre = self.observations.term, pt.constant(self.centre)
         return self.graph_of_natural(_natural(term, params, centre, self.split))
 
-    def influences(self, anchor: Stencil) -> list[Influence]:
-        return [self.influence(*self._natural(anchor.params), *anchor.slopes(self._natural))]
+    def influences(self, stencil: Stencil) -> list[Influence]:
+        return [self.influence(*self._natural(stencil.params), *stencil.slopes(self._natural))]

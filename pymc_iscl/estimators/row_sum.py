@@ -69,9 +69,9 @@ class RowSum(Cost):
     def _parts(self, piece: Tables, params: Params) -> list[np.ndarray]:
         return self.formula.others(params, piece)
 
-    def influences(self, anchor: Stencil) -> list[Influence]:
-        scores = np.zeros((len(self._kept), len(anchor.neighbours)))
+    def influences(self, stencil: Stencil) -> list[Influence]:
+        scores = np.zeros((len(self._kept), len(stencil.neighbours)))
         for piece in self.pieces():
-            [slopes] = anchor.slopes(partial(self._parts, piece))
+            [slopes] = stencil.slopes(partial(self._parts, piece))
             np.add.at(scores, piece["rows"], slopes)
         return [Influence(scores, self._counts)]

@@ -26,13 +26,13 @@ class PoolSummary:
     """The points that a gradient reads, out of ``n_drawn``, and how they are made and read."""
 
     route: str
-    path: str
+    evaluator: str
     grid: Grid
     frame_of_row: np.ndarray
     n_drawn: int
 
     def __str__(self) -> str:
-        return f"{self.route} of {self.grid.size:,} points, {self.path} path"
+        return f"{self.route} of {self.grid.size:,} points, {self.evaluator} evaluator"
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,9 +20,8 @@ def targets_at(
     term: Term, params: Sequence[np.ndarray], value: np.ndarray | None
 ) -> tuple[Targets, np.ndarray]:
     """The distinct densities in a batch of parameters, and the row of each entry of the batch."""
-    support, ndims = term.support, term.energy.signature.param_ndims
-    cores = [param.shape[param.ndim - ndim :] for param, ndim in zip(params, ndims, strict=True)]
-    batches = (param.shape[: param.ndim - ndim] for param, ndim in zip(params, ndims, strict=True))
+    support, batches = term.support, term.energy.signature.batch_shapes(params)
+    cores = [param.shape[len(own) :] for param, own in zip(params, batches, strict=True)]
     batch = np.broadcast_shapes(*batches)
     flat = [
         np.broadcast_to(param, batch + core).reshape(-1, *core)

@@ -70,9 +70,9 @@ def _descend(
         if t <= 0:
             return rises
     raise DegenerateError(
-        "log Z cannot be tied to a known value: on the way from the model to its base, the chains "
-        "jump between phases that do not overlap. The posterior does not need that value, but "
-        "the log-likelihood and the evidence do."
+        "log Z cannot be bridged to a known value: on the way from the model to its base, the "
+        "chains jump between phases that do not overlap. The posterior does not need that value, "
+        "but the log-likelihood and the evidence do."
     )
 
 

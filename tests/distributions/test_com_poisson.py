@@ -173,7 +173,7 @@ def test_groups_share_their_rows_when_given_by_mean(rng):
         means, nus = (pm.LogNormal(name, shape=5)[group] for name in ("mu", "nu"))
         COMPoisson("y", mu=means, nu=nus, observed=rng.poisson(1 + group))
     [normaliser] = adapted(model)[0].normalisers
-    assert normaliser.rows.n_rows == 5 and normaliser.summary().path == "exponential family"
+    assert normaliser.rows.n_rows == 5 and normaliser.summary().evaluator == "exponential family"
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,7 @@ class PseudoLikelihood(CostMethod):
     is_convex = in_nats = True
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         return _costs(observations, _log_loss, _single_sites(observations))
 
@@ -186,7 +186,7 @@ class RatioMatching(CostMethod):
         return PseudoLikelihood()
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         return _costs(observations, _squared_loss, _single_sites(observations))
 
@@ -229,7 +229,7 @@ class CompositeLikelihood(CostMethod):
         return super().obstacle(observations)
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         support = observations.term.value_support
         sites = default_blocks(support, 1) if self.blocks is None else self.blocks

@@ -160,8 +160,8 @@ class ContrastiveCost(GraphCost):
                 )
         self.formula = observations.formula(_build, tables, recipe, n_extra=self.n_extra)
 
-    def influences(self, anchor: Stencil) -> list[Influence]:
-        slopes = anchor.slopes(lambda params: self.formula.others(params, self.tables)[2:])
+    def influences(self, stencil: Stencil) -> list[Influence]:
+        slopes = stencil.slopes(lambda params: self.formula.others(params, self.tables)[2:])
         sources = {"data": None} | {name: id(pool) for name, pool in self.pools.items()}
         return [
             Influence(scores, self.tables[f"{name}_counts"], source)

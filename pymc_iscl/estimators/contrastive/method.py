@@ -176,7 +176,7 @@ class Contrastive(CostMethod):
         return ""
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         pools = self._given(observations)
         missing = [name for name, pool in pools.items() if pool is None]

@@ -109,13 +109,13 @@ class _ByRow(RowSum):
             data, lambda rows, _: fields(support, data.values[rows]), _matching, width=width
         )
 
-    def influences(self, anchor: Stencil) -> list[Influence]:
-        [influence], data = super().influences(anchor), self.observations
-        if not _has_leverage(data, len(anchor.neighbours)):
+    def influences(self, stencil: Stencil) -> list[Influence]:
+        [influence], data = super().influences(stencil), self.observations
+        if not _has_leverage(data, len(stencil.neighbours)):
             return [influence]
         tables = fields(data.term.support, data.values)
         formula = data.formula(_of_score, tables)
-        [slopes] = anchor.slopes(lambda params: formula.others(params, tables))
+        [slopes] = stencil.slopes(lambda params: formula.others(params, tables))
         return [replace(influence, curvatures=_curvatures(slopes))]
 
 
@@ -144,7 +144,7 @@ class ScoreMatching(SmoothMethod):
         return 2 * typical_square(fields(observations.term.support, observations.values))
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         return _Quadratic if observations.are_alike and observations.split else _ByRow
 
@@ -185,7 +185,7 @@ class DenoisingScoreMatching(SmoothMethod):
         return ScoreMatching().unit(observations)
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         flat = observations.values.reshape(len(observations), -1)
         sigma, size = np.float64(self.sigma or robust_spread(flat).min() / 10), flat.shape[1]

@@ -90,9 +90,9 @@ class _Discrepancy(GraphCost):
                 at_u, at_v = -slope[..., None] * at_u, slope[..., None] * at_v
                 yield _Pairs(block, place, rows, others, kernel, at_u, at_v, constant.sum())
 
-    def influences(self, anchor: Stencil) -> list[Influence]:
-        [stein] = self.formula.others(anchor.params, self.tables)
-        [slopes] = anchor.slopes(lambda params: self.formula.others(params, self.tables))
+    def influences(self, stencil: Stencil) -> list[Influence]:
+        [stein] = self.formula.others(stencil.params, self.tables)
+        [slopes] = stencil.slopes(lambda params: self.formula.others(params, self.tables))
         scores = np.empty((len(stein), slopes.shape[-1]))
         for pairs in self._pairs():
             rows, others = pairs.rows, pairs.others
@@ -139,7 +139,7 @@ class KSD(SmoothMethod):
         return typical_square(fields(observations.term.support, observations.values)) / 2
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         n_rows = len(observations)
         flat = observations.values.reshape(n_rows, -1)

@@ -74,13 +74,13 @@ def _build(term: Term, params: Tensors, tables: Tables) -> Tensors:
 
 
 class _Ratio(Cost):
-    def __init__(self, observations: Observations, tables: Tables, anchor: Stencil | None) -> None:
+    def __init__(self, observations: Observations, tables: Tables, stencil: Stencil | None) -> None:
         self.term = observations.term
         self.tables = {**tables, "delta": np.zeros(0)}
         self.formula = observations.formula(_build, self.tables)
-        if anchor is not None:
+        if stencil is not None:
             # Orthonormal features, less those that repeat others.
-            [moments] = self.formula.others(anchor.params, self.tables)
+            [moments] = self.formula.others(stencil.params, self.tables)
             scales = np.sqrt(np.nan_to_num(moments**2).mean(0)).clip(1e-300)
             _, values, vectors = np.linalg.svd(np.nan_to_num(moments / scales), full_matrices=False)
             kept = values > 1e-5 * values[0]
@@ -103,8 +103,8 @@ class _Ratio(Cost):
             delta += _log_ratios(moments, delta)[1]
         return _log_ratios(moments, disconnected_grad(delta))[0].sum()
 
-    def influences(self, anchor: Stencil) -> list[Influence]:
-        [scores] = anchor.slopes(lambda params: self._best(params)[1:])
+    def influences(self, stencil: Stencil) -> list[Influence]:
+        [scores] = stencil.slopes(lambda params: self._best(params)[1:])
         return [Influence(scores, np.ones(len(scores)))]
 
 
@@ -146,14 +146,14 @@ class SteinDensityRatio(SmoothMethod):
         return ScoreMatching()
 
     def costs(
-        self, observations: Observations, anchor: Stencil | None, rng: np.random.Generator
+        self, observations: Observations, stencil: Stencil | None, rng: np.random.Generator
     ) -> Callable[[Observations], Cost]:
         support, n_rows = observations.term.support, len(observations)
         flat, size = observations.values.reshape(n_rows, -1), prod(support.shape)
         scales = {"centre": np.median(flat, axis=0), "spread": robust_spread(flat)}
-        if anchor is None and self.features is None:
+        if stencil is None and self.features is None:
             raise ValueError("Outside fit, give the features: SteinDensityRatio(features=...).")
-        n_scores = len(anchor.neighbours) if anchor and not self.features else 0
+        n_scores = len(stencil.neighbours) if stencil and not self.features else 0
         has_own = self.features or n_rows >= _ROWS_PER_FEATURE * (n_scores + 2 * size)
         if n_rows <= 2 * n_scores or n_rows * size * (n_scores + 2 * size) > _MAX_ENTRIES:
             raise UnsupportedError(
@@ -165,13 +165,13 @@ class SteinDensityRatio(SmoothMethod):
 
         def cost(data: Observations) -> Cost:
             tables, parts = fields(support, data.values), []
-            if anchor and n_scores:
+            if stencil and n_scores:
                 formula = data.formula(_of_log_phi, tables)
-                parts.append(anchor.slopes(lambda params: formula.others(params, tables)))
+                parts.append(stencil.slopes(lambda params: formula.others(params, tables)))
             if has_own:
                 own = data.formula(_of_features, tables | scales, self.features)
                 parts.append(own.others(data.example or unused, tables | scales))
             first, laplacian = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-            return _Ratio(data, tables | {"first": first, "laplacian": laplacian}, anchor)
+            return _Ratio(data, tables | {"first": first, "laplacian": laplacian}, stencil)
 
         return cost

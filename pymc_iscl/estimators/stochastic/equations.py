@@ -59,11 +59,11 @@ class Draws:
     def energies(self, params: Params) -> list[np.ndarray]:
         return self.observations.formula(_build, self._tables).others(params, self._tables)
 
-    def scores(self, anchor: Stencil) -> np.ndarray:
+    def scores(self, stencil: Stencil) -> np.ndarray:
         """The derivatives (G, n, P) of log phi."""
         if self.observations.term.family is None:
-            return anchor.slopes(self.energies)[0]
-        [slopes] = anchor.slopes(list)
+            return stencil.slopes(self.energies)[0]
+        [slopes] = stencil.slopes(list)
         return self.x @ (slopes[self.rows] if len(slopes) > 1 else slopes[0])
 
     def gradients(self, params: Params) -> list[np.ndarray]:
@@ -78,7 +78,7 @@ class Draws:
 
 @dataclass(frozen=True, eq=False)
 class NewtonStep:
-    """Newton's step (P,), along the directions of an anchor.
+    """Newton's step (P,), along the directions of a stencil.
 
     ``information`` (P, P) is the curvature behind it. ``covariance`` is the sampling covariance
     of the equation's root, and ``noise`` the Monte Carlo covariance of the step.
@@ -106,19 +106,21 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
 
 
 def read_moments(
-    chains: Chains, anchor: Stencil, size: int, statistics: Callable[..., Any] | None = None
+    chains: Chains, stencil: Stencil, size: int, statistics: Callable[..., Any] | None = None
 ) -> NewtonStep:
     """Match the means of some statistics, by default the scores, in about ``size`` draws."""
     observations, n_rows, n_groups = chains.observations, len(chains.observations), chains.n_groups
-    chains.settle(anchor.params)
+    chains.settle(stencil.params)
     size = max(min(size, chains.affordable(chains.spacing)), _FEWEST_PER_GROUP * n_groups)
-    records = chains.run(anchor.params, _BATCH * ceil(size / len(chains.index) / _BATCH))
+    records = chains.run(stencil.params, _BATCH * ceil(size / len(chains.index) / _BATCH))
     draws, data = Draws(observations, records, np.arange(n_groups)), Draws.of_data(observations)
-    scores = draws.scores(anchor)
+    scores = draws.scores(stencil)
     if statistics is None:
-        simulated, observed = scores, data.scores(anchor)
+        simulated, observed = scores, data.scores(stencil)
     else:
-        simulated, observed = (each.statistics(statistics, anchor.params) for each in (draws, data))
+        simulated, observed = (
+            each.statistics(statistics, stencil.params) for each in (draws, data)
+        )
     means, count = simulated.mean(1, keepdims=True), records.shape[1]
     simulated, residuals = simulated - means, (observed - means)[:, 0]
     share = n_rows / n_groups / (count - 1)
@@ -142,7 +144,7 @@ def read_moments(
 
 
 def _contrasts(
-    chains: Chains, data: list[Observations], anchor: Stencil, sweeps: int, copies: int, legs: int
+    chains: Chains, data: list[Observations], stencil: Stencil, sweeps: int, copies: int, legs: int
 ) -> tuple[Draws, np.ndarray, np.ndarray]:
     """Each event of some data sets, then where its chains are after ``sweeps``.
 
@@ -152,10 +154,10 @@ def _contrasts(
     index = np.tile(rows, len(data))
     states = chains.driver.simulator.start([x for each in data for x in each.events(rows)])
     repeated = [state for state in states for _ in range(copies)]
-    ends = chains.advanced(repeated, index.repeat(copies), anchor.params, legs, sweeps)[1]
+    ends = chains.advanced(repeated, index.repeat(copies), stencil.params, legs, sweeps)[1]
     starts = np.concatenate([Draws.of_data(each).x for each in data])
     stops = np.moveaxis(ends.reshape(len(index), copies, *ends.shape[1:]), 2, 0)
-    scores = [Draws(chains.observations, x, index).scores(anchor) for x in (starts, *stops)]
+    scores = [Draws(chains.observations, x, index).scores(stencil) for x in (starts, *stops)]
     draws = Draws(chains.observations, np.concatenate([starts, stops[0]], axis=1), index)
     return draws, scores[0] - scores[1], scores[-2] - scores[-1]
 
@@ -173,13 +175,13 @@ def _spreads(falls: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray, np
 
 
 def read_contrasts(
-    chains: Chains, anchor: Stencil, size: int, sweeps: int, is_last: bool
+    chains: Chains, stencil: Stencil, size: int, sweeps: int, is_last: bool
 ) -> NewtonStep:
     """Let the scores fall by nothing, on average, over some sweeps from the observations."""
     observations, n_rows = chains.observations, len(chains.observations)
-    chains.tune(anchor.params)
+    chains.tune(stencil.params)
     copies = max(2, ceil(min(size, chains.affordable(sweeps)) / n_rows))
-    draws, falls, later = _contrasts(chains, [observations], anchor, sweeps, copies, 1 + is_last)
+    draws, falls, later = _contrasts(chains, [observations], stencil, sweeps, copies, 1 + is_last)
     slope, scatter, within = _spreads(falls, n_rows)
     gain = _inverse(slope)
     # Wild observations raise the first leg's slope with the scatter, which would hide them.
@@ -187,8 +189,10 @@ def read_contrasts(
     covariance = steady_gain @ scatter @ steady_gain
     if is_last and has_few_rows(n_rows, len(slope)):
         count = ceil(max(_POPULATION, 3 * len(slope)) / n_rows)
-        data = list(replicas(observations, anchor.params, count, chains.rng))
-        mean_slope, scatter, _ = _spreads(_contrasts(chains, data, anchor, sweeps, 8, 1)[1], n_rows)
+        data = list(replicas(observations, stencil.params, count, chains.rng))
+        mean_slope, scatter, _ = _spreads(
+            _contrasts(chains, data, stencil, sweeps, 8, 1)[1], n_rows
+        )
         covariance = _inverse(mean_slope) @ scatter @ _inverse(mean_slope)
     step, noise = gain @ falls.mean(1).sum(0), gain @ within @ gain / copies
     return NewtonStep(

@@ -50,7 +50,7 @@ class SimulationMethod(Method):
         return min(least // 2, full), full
 
     @abstractmethod
-    def read(self, chains: Chains, anchor: Stencil, size: int, is_last: bool) -> NewtonStep: ...
+    def read(self, chains: Chains, stencil: Stencil, size: int, is_last: bool) -> NewtonStep: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +79,8 @@ class Moments(SimulationMethod):
             return "the chains of a ready-made family record only its own statistics"
         return ""
 
-    def read(self, chains: Chains, anchor: Stencil, size: int, is_last: bool) -> NewtonStep:
-        return read_moments(chains, anchor, size, self.statistics)
+    def read(self, chains: Chains, stencil: Stencil, size: int, is_last: bool) -> NewtonStep:
+        return read_moments(chains, stencil, size, self.statistics)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,8 +90,8 @@ class OneStep(SimulationMethod):
     name = "one-step"
     is_one_step = True
 
-    def read(self, chains: Chains, anchor: Stencil, size: int, is_last: bool) -> NewtonStep:
-        return read_moments(chains, anchor, size)
+    def read(self, chains: Chains, stencil: Stencil, size: int, is_last: bool) -> NewtonStep:
+        return read_moments(chains, stencil, size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,8 +103,8 @@ class StochasticApproximation(SimulationMethod):
 
     name = "stochastic-approximation"
 
-    def read(self, chains: Chains, anchor: Stencil, size: int, is_last: bool) -> NewtonStep:
-        return read_moments(chains, anchor, size)
+    def read(self, chains: Chains, stencil: Stencil, size: int, is_last: bool) -> NewtonStep:
+        return read_moments(chains, stencil, size)
 
     def sweeps(self, chains: Chains) -> int:
         return chains.spacing
@@ -163,8 +163,8 @@ class ContrastiveDivergence(SimulationMethod):
         super().__post_init__()
         whole_number("k", self.k, 1)
 
-    def read(self, chains: Chains, anchor: Stencil, size: int, is_last: bool) -> NewtonStep:
-        return read_contrasts(chains, anchor, size, self.k, is_last)
+    def read(self, chains: Chains, stencil: Stencil, size: int, is_last: bool) -> NewtonStep:
+        return read_contrasts(chains, stencil, size, self.k, is_last)
 
 
 @dataclass(frozen=True)

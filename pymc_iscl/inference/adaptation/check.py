@@ -136,7 +136,7 @@ def as_group(
             },
             attrs={
                 "route": pool.route,
-                "path": pool.path,
+                "path": pool.evaluator,
                 "size": grid.size,
                 "wall": wall.sentence(normaliser.name) if wall else "",
                 "error": max(worst([error]), missed),

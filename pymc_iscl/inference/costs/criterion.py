@@ -44,7 +44,7 @@ class Criterion:
         pairs = zip(self.costs, self.problem.params_at(point[: self.n_entries]), strict=True)
         return [[*params, *(next(extra) for _ in range(cost.n_extra))] for cost, params in pairs]
 
-    def anchors(self, optimum: Optimum) -> list[Stencil]:
+    def stencils(self, optimum: Optimum) -> list[Stencil]:
         """Each term's parameters at an optimum, and along the columns of its root."""
 
         def of_term(index: int) -> Stencil:

@@ -84,14 +84,14 @@ def search(
     is_pilot: bool = False,
 ) -> Found:
     start, pilot, has_sound_pilot = problem.variables.initial, method.pilot, False
-    anchors: list[Stencil | None] = [None] * len(observations)
+    stencils: list[Stencil | None] = [None] * len(observations)
     if pilot and not any(map(pilot.obstacle, observations)):
         first = search(problem, pilot, observations, priors, rng, is_pilot=True)
-        anchors = list(first.criterion.anchors(first.optimum))
+        stencils = list(first.criterion.stencils(first.optimum))
         if has_sound_pilot := first.is_sound:
             start = first.optimum.point
-    pairs = zip(observations, anchors, strict=True)
-    builders = [method.costs(each, anchor, rng) for each, anchor in pairs]
+    pairs = zip(observations, stencils, strict=True)
+    builders = [method.costs(each, stencil, rng) for each, stencil in pairs]
     costs = [build(each) for build, each in zip(builders, observations, strict=True)]
     criterion = Criterion(
         problem, costs, priors, 1 / float(np.mean([*map(method.unit, observations)]))

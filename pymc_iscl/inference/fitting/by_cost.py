@@ -43,10 +43,10 @@ def _scatter(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The covariance of the costs' gradient and its Monte Carlo part, along the root."""
     criterion = found.criterion
-    anchors = criterion.anchors(found.optimum)
+    stencils = criterion.stencils(found.optimum)
     influences, simulated = [], np.zeros((found.optimum.root.shape[1],) * 2)
-    for term, (cost, anchor) in enumerate(zip(criterion.costs, anchors, strict=True)):
-        kept = (each for each in cost.influences(anchor) if each.pool or not few[term])
+    for term, (cost, stencil) in enumerate(zip(criterion.costs, stencils, strict=True)):
+        kept = (each for each in cost.influences(stencil) if each.pool or not few[term])
         influences += [left_out(each, criterion.scale) for each in kept]
         if few[term]:
             simulated += _simulated_scatter(found, observations, term, rng)
@@ -108,8 +108,8 @@ def fit_cost(
     )
     log_z_stderr = np.nan
     if [cost.n_extra for cost in criterion.costs] == [1]:
-        [cost], [anchor] = criterion.costs, criterion.anchors(optimum)
-        [slope] = anchor.slopes(lambda params: [cost.partition(params).log_z])  # type: ignore[union-attr]
+        [cost], [stencil] = criterion.costs, criterion.stencils(optimum)
+        [slope] = stencil.slopes(lambda params: [cost.partition(params).log_z])  # type: ignore[union-attr]
         log_z_stderr = float(np.sqrt(slope @ covariance @ slope))
     return replace(
         with_function(with_bias(estimate, method.bias), criterion, criterion.partitions),

@@ -41,11 +41,11 @@ class _Solver:
         return self.problem.params_at(point)[0]
 
     def read(self, size: int, is_last: bool) -> NewtonStep | None:
-        """A reading in whitened coordinates; None if some direction has no information."""
-        anchor = Stencil.around(self.params, self.point, self.root, STEP)
-        reading = self.method.read(self.chains, anchor, size, is_last)
-        scales = np.sqrt(np.diag(reading.information)).clip(1e-5)
-        values, vectors = np.linalg.eigh(reading.information / np.outer(scales, scales))
+        """A Newton step in whitened coordinates; None if some direction has no information."""
+        stencil = Stencil.around(self.params, self.point, self.root, STEP)
+        newton = self.method.read(self.chains, stencil, size, is_last)
+        scales = np.sqrt(np.diag(newton.information)).clip(1e-5)
+        values, vectors = np.linalg.eigh(newton.information / np.outer(scales, scales))
         if not values[0] > 1e-8:
             flat = self.root / scales @ vectors[:, values <= 1e-8]
             names = culprits(self.problem.variables, self.point, flat)
@@ -57,27 +57,25 @@ class _Solver:
         back = (vectors * np.sqrt(values)).T * scales
         whitener = vectors / np.sqrt(values) / scales[:, None]
         self.root = self.root @ whitener
-        self.covariance, self.noise = (
-            back @ m @ back.T for m in (reading.covariance, reading.noise)
-        )
-        return replace(reading, step=back @ reading.step, scores=reading.scores @ whitener)
+        self.covariance, self.noise = (back @ m @ back.T for m in (newton.covariance, newton.noise))
+        return replace(newton, step=back @ newton.step, scores=newton.scores @ whitener)
 
-    def move(self, reading: NewtonStep) -> tuple[bool, bool]:
+    def move(self, newton: NewtonStep) -> tuple[bool, bool]:
         """Take as much of the step as the draws can vouch for.
 
         Returns whether that was all of it, and whether it kept most of the information. On the
         way to infinity each step loses a fixed share.
         """
-        [before] = reading.draws.energies(self.params(self.point))
+        [before] = newton.draws.energies(self.params(self.point))
         for share in 0.5 ** np.arange(50):
-            point = self.point + share * self.root @ reading.step
+            point = self.point + share * self.root @ newton.step
             with np.errstate(all="ignore"):
-                change = reading.draws.energies(self.params(point))[0] - before
+                change = newton.draws.energies(self.params(point))[0] - before
                 if np.sqrt(change.var(1).mean()) <= _TRUST:
                     break
         self.point = point
         weights = change.shape[1] * softmax(np.nan_to_num(change), axis=1).ravel()
-        scores = reading.scores.reshape(len(weights), -1)
+        scores = newton.scores.reshape(len(weights), -1)
         kept = linalg.eigvalsh((scores.T * weights) @ scores, scores.T @ scores)[0]
         return bool(share == 1), bool(kept > _KEPT)
 
@@ -92,35 +90,35 @@ class _Solver:
                 # A rare event may show among more draws.
                 size, self.failure = min(most, size * _GROWTH), ""
                 continue
-            reading, (is_whole, is_steady) = found, self.move(found)
+            newton, (is_whole, is_steady) = found, self.move(found)
             # What Newton's method leaves undone falls as the square of the step, over root N.
             allowed = 0.1 * np.sqrt(n_rows) + 4 * np.trace(self.noise)
-            is_close = is_whole and reading.step @ reading.step <= allowed
+            is_close = is_whole and newton.step @ newton.step <= allowed
             if is_close and is_steady and is_last:
                 return
             size = max(size, min(enough, size * _GROWTH**is_close))
             was_close = was_close or is_close
-        names = culprits(self.problem.variables, self.point, (self.root @ reading.step)[:, None])
+        names = culprits(self.problem.variables, self.point, (self.root @ newton.step)[:, None])
         self.failure = (
             f"After {_MAX_STEPS} steps {names} still moved: the estimate may be at a bound or at "
             "infinity."
         )
 
-    def left_to_go(self, reading: NewtonStep, root: np.ndarray, noise: np.ndarray) -> float:
-        """The squared step of a last reading, in standard errors, beyond what noise explains.
+    def left_to_go(self, newton: NewtonStep, root: np.ndarray, noise: np.ndarray) -> float:
+        """The squared length of a last Newton step, in standard errors, beyond what noise explains.
 
-        ``noise`` is the estimate's, in the coordinates ``root``. It replaces the reading's.
+        ``noise`` is the estimate's, in the coordinates ``root``. It replaces the Newton step's.
         """
         change = np.linalg.lstsq(self.root, root)[0]
         own = change @ noise @ change.T
         explained, self.noise = 25 * np.trace(self.noise + own), own
-        return float(reading.step @ reading.step - explained)
+        return float(newton.step @ newton.step - explained)
 
     def take_one_step(self, size: int) -> None:
-        if not (reading := self.read(size, True)):
+        if not (newton := self.read(size, True)):
             return
-        is_whole, root, noise = self.move(reading)[0], self.root, self.noise
-        # Only a reading where the step ends can tell whether one was enough.
+        is_whole, root, noise = self.move(newton)[0], self.root, self.noise
+        # Only a second step, from where the first ends, can tell whether one was enough.
         last = self.read(size, True) if is_whole else None
         if not last or self.left_to_go(last, root, noise) > _CLOSE**2:
             self.failure = "The start is too far from the maximum for one step. Use moments."
@@ -139,9 +137,9 @@ class _Solver:
         self.point, root = self.point + self.root @ shift, self.root
         # The covariance needs no more draws than a few rough steps take.
         rough = method.sizes(chains.observations, len(shift))[0]
-        if reading := self.read(min(size, _GROWTH * rough), True) or self.read(size, True):
+        if newton := self.read(min(size, _GROWTH * rough), True) or self.read(size, True):
             self.failure = ""
-            if self.left_to_go(reading, root, noise) > 1:
+            if self.left_to_go(newton, root, noise) > 1:
                 self.failure = "The iterates did not settle. Raise draws or k, or use moments."
 
 

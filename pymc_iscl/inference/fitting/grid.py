@@ -68,7 +68,7 @@ class _Section:
             moved = self.variables.natural(nudged)[name] != self.natural[name]
             if len(own) != moved.size or moved.sum() > 1:
                 raise ValueError(
-                    f"{label} cannot vary alone, because a constraint ties the entries of {name}."
+                    f"{label} cannot vary alone, because a constraint links the entries of {name}."
                 )
             self.free[position] = False
         # The axes of the curvature among the free entries, which spare each climb its own.

@@ -1,4 +1,4 @@
-"""The iterated scheme: fit the optimal proposal to the path of the optimiser."""
+"""The iterated scheme: fit the optimal proposal to the optimiser's iterates."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -39,18 +39,18 @@ def _iterates(
     criterion: Criterion, start: np.ndarray, root: np.ndarray, steps: int
 ) -> list[np.ndarray]:
     """The first steps of L-BFGS, along the columns of a root."""
-    path = [start]
+    iterates = [start]
 
     def cost(step: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = criterion(criterion.extended(start + root @ step))
         return -value, -gradient[: len(start)] @ root
 
     def record(step: np.ndarray) -> None:
-        path.append(start + root @ step)
+        iterates.append(start + root @ step)
 
     origin, options = np.zeros(root.shape[1]), {"maxiter": steps}
     minimize(cost, origin, jac=True, method="L-BFGS-B", callback=record, options=options)
-    return path
+    return iterates
 
 
 def with_optimal_pools(
@@ -97,10 +97,10 @@ def with_optimal_pools(
     point = nodes[0]
     for _ in range(lead.rounds):
         criterion = Criterion(problem, [resampled().costs(data, None, rng)(data)], priors)
-        path = _iterates(criterion, point, pilot.root, lead.steps)
-        nodes += path[1:]
-        moved = np.linalg.norm(np.linalg.lstsq(pilot.root, path[-1] - point)[0])
-        point = path[-1]
+        iterates = _iterates(criterion, point, pilot.root, lead.steps)
+        nodes += iterates[1:]
+        moved = np.linalg.norm(np.linalg.lstsq(pilot.root, iterates[-1] - point)[0])
+        point = iterates[-1]
         if moved < lead.tolerance:
             break
     return resampled()

@@ -179,7 +179,9 @@ def diagnose(
     else:
         z_error = float(group.attrs["worst_error"])
         for name, pool in (group["pools"].children if "pools" in group.children else {}).items():
-            pools.append("{}: {route} of {size:,} points, {path} path".format(name, **pool.attrs))
+            pools.append(
+                "{}: {route} of {size:,} points, {path} evaluator".format(name, **pool.attrs)
+            )
             pools += [pool.attrs["wall"]] if pool.attrs.get("wall") else []
         if group.attrs.get("posterior") == "generalised":
             pools.append(

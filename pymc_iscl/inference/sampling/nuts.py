@@ -26,7 +26,7 @@ _FEW_PARAMETERS, _CHAINS = 32, 4
 
 def is_cheap(objective: LogDensity, terms: Iterable[Normaliser]) -> bool:
     """Whether the model is small, and these exponential families are all that it observes."""
-    tuned = [n for n in terms if n.summary().path == StatisticsEvaluator.name]
+    tuned = [n for n in terms if n.summary().evaluator == StatisticsEvaluator.name]
     is_small = objective.variables.continuous.all() and objective.free.sum() <= _FEW_PARAMETERS
     return bool(is_small) and 0 < len(tuned) == len(objective.model.observed_RVs)
 

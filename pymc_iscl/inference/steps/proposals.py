@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 
 from pymc_iscl.numerics.random import below, uniform
-from pymc_iscl.simulation.kernels.permutations import _rearrange
+from pymc_iscl.simulation.kernels.permutations import rearrange
 from pymc_iscl.supports import Counts, Discrete, Permutations, Support
 
 type Array = np.ndarray
@@ -31,7 +31,7 @@ def _reorder(values: Array, free: Array, rows: Array, steps: Array, stream: Arra
             ordered = np.empty_like(held)
             for i, rank in enumerate(ranks[0]):
                 ordered[rank] = held[i]
-            for i, rank in enumerate(_rearrange(ranks, steps[row : row + 1], stream)[0]):
+            for i, rank in enumerate(rearrange(ranks, steps[row : row + 1], stream)[0]):
                 new[row, places[i]] = ordered[rank]
     return new
 

@@ -255,8 +255,8 @@ class MCMCNormaliser(Normaliser):
         )
 
     def summary(self) -> PoolSummary:
-        path = self.graph.evaluator.name
-        return PoolSummary("MCMC", path, self.grid, self._frames, len(self.pool.points))
+        evaluator = self.graph.evaluator.name
+        return PoolSummary("MCMC", evaluator, self.grid, self._frames, len(self.pool.points))
 
     def copy(self) -> Self:
         twin = copy(self)

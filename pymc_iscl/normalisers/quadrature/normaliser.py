@@ -115,7 +115,7 @@ class QuadratureNormaliser(Normaliser):
         probes = self._probes(targets, rng)
         return evaluator.fits(self.grid) and evaluator.agrees(self.grid, self.plan.centres, *probes)
 
-    def _shortcut_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
+    def _evaluator_holds(self, targets: Targets, rng: np.random.Generator) -> bool:
         """Whether the split or the interpolation in use gives the plain sum's numbers."""
         if (
             isinstance(self.graph.evaluator, ManyRowsEvaluator)
@@ -155,7 +155,7 @@ class QuadratureNormaliser(Normaliser):
     def audit(self, probe: Probe, error: ZError, rng: np.random.Generator) -> float:
         level = self.level if self.is_refinable else 2
         missed = 0.0 if self.is_exact else missed_mass(self.graph, level, probe, error, rng)
-        return missed if self._shortcut_holds(probe.targets, rng) else np.inf
+        return missed if self._evaluator_holds(probe.targets, rng) else np.inf
 
     def refine(
         self, probe: Probe, goal: float, tolerance: float, strict: bool, rng: np.random.Generator
@@ -200,8 +200,8 @@ class QuadratureNormaliser(Normaliser):
         )
 
     def summary(self) -> PoolSummary:
-        plan, path = self.plan, self.graph.evaluator.name
-        return PoolSummary(plan.route, path, self.grid, plan.frame_of_row, self.grid.size)
+        plan, evaluator = self.plan, self.graph.evaluator.name
+        return PoolSummary(plan.route, evaluator, self.grid, plan.frame_of_row, self.grid.size)
 
     def is_large(self, n_free: int) -> bool:
         is_automatic = self.plan.route in ("lattice", "Sobol", "enumeration")

@@ -53,7 +53,7 @@ class GeneralEvaluator:
 
     @property
     def variant(self) -> tuple:
-        """Equal for paths that build the same graph."""
+        """Equal for evaluators that build the same graph."""
         return self.name, self.careful, self.chunk_rows
 
     def tables(self, grid: Grid, centres: np.ndarray) -> Tables:
@@ -267,7 +267,7 @@ class StatisticsEvaluator(GeneralEvaluator):
             Grid(grid.points[used, ::step], grid.log_weights[used, ::step]),
             centres[used],
         )
-        log_z = [path.log_z(path.tables(grid, centres), params, frames) for path in (self, general)]
+        log_z = [each.log_z(each.tables(grid, centres), params, frames) for each in (self, general)]
         (statistics, base), (natural, offset) = (
             self.statistics(x, centres[frames]),
             self.natural(params, centres[frames]),

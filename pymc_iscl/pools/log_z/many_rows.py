@@ -1,4 +1,4 @@
-"""The general path for many rows that have few parameters each."""
+"""The general evaluator for many rows that have few parameters each."""
 
 from math import prod
 from typing import Any

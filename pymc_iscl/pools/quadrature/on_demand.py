@@ -27,9 +27,9 @@ class Resolved:
     @np.errstate(invalid="ignore")
     def log_z(self, targets: Targets) -> tuple[np.ndarray, float]:
         """log Zhat of each row at the first anchor, and the largest spread among the grids."""
-        path, params = GeneralEvaluator(targets.energy), targets.at(0, slice(None))
-        tables = (path.tables(grid, self.plan.centres) for grid in self.grids)
-        values = np.array([path.log_z(each, params, self.plan.frame_of_row) for each in tables])
+        general, params = GeneralEvaluator(targets.energy), targets.at(0, slice(None))
+        tables = (general.tables(grid, self.plan.centres) for grid in self.grids)
+        values = np.array([general.log_z(each, params, self.plan.frame_of_row) for each in tables])
         return values.mean(0), np.ptp(values, axis=0).max()
 
 

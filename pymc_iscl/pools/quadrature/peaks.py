@@ -7,7 +7,7 @@ from pymc_iscl.pools.quadrature import landmarks, rules
 from pymc_iscl.pools.quadrature.ellipsoids import Ellipsoids, locate, scout_count
 from pymc_iscl.pools.quadrature.frames import Frames, chart_data
 
-_MAX_BLOBS, _RIDGE_BLOBS = 12, 5
+_MAX_ELLIPSOIDS, _RIDGE_ELLIPSOIDS = 12, 5
 _MAX_PAIRS = 64
 _MAX_DATA = 16384
 _STARTS = 16
@@ -36,7 +36,7 @@ def _decorrelated(ellipsoid: Ellipsoids) -> Ellipsoids:
     return ellipsoid if correlated else Ellipsoids.upright(ellipsoid.centres, scales)
 
 
-def _spanning_blob(
+def _spanning_ellipsoid(
     targets: Targets, frames: Frames, typical: Ellipsoids, rng: np.random.Generator
 ) -> Ellipsoids:
     """One ellipsoid for all the targets: their own scatter, plus that of their centres."""
@@ -130,7 +130,7 @@ def _falls(
     return values[:, 0], values[:, :1] - np.maximum(*np.hsplit(values[:, 1:], 2))
 
 
-def _peak_blob(
+def _peak_ellipsoid(
     targets: Targets,
     frames: Frames,
     w: np.ndarray,
@@ -186,11 +186,11 @@ def find_peaks(
     targets: Targets, frames: Frames, typical: Ellipsoids, rng: np.random.Generator
 ) -> Ellipsoids:
     """Ellipsoids in frame coordinates: one for the bulk, then one per peak that it would miss."""
-    ellipsoids = _decorrelated(_spanning_blob(targets, frames, typical, rng))
+    ellipsoids = _decorrelated(_spanning_ellipsoid(targets, frames, typical, rng))
     w, rows = _candidates(targets, frames, ellipsoids, rng)
     dimension = w.shape[1]
     log_z = _log_mass(targets, frames, typical, rows, rng)
-    for _ in range(_MAX_BLOBS - 1):
+    for _ in range(_MAX_ELLIPSOIDS - 1):
         cells = _local_roots(ellipsoids, w)
         log_density, falls = _falls(targets, frames, w, rows, _PROBE * cells)
         # The height is 0 at the centre of a Gaussian that the typical ellipsoid fits.
@@ -204,11 +204,13 @@ def find_peaks(
         if not missed.size:
             break
         best = missed[log_density[missed].argmax()]
-        peak = _decorrelated(_peak_blob(targets, frames, w[best], rows[best], cells[best], rng))
+        peak = _decorrelated(
+            _peak_ellipsoid(targets, frames, w[best], rows[best], cells[best], rng)
+        )
         ellipsoids, w, rows = ellipsoids + peak, w[missed], rows[missed]
         log_z = np.maximum(log_z[missed], _log_mass(targets, frames, peak, rows, rng))
     return (
         _around_ridge(ellipsoids)
-        if dimension > 1 and len(ellipsoids) > _RIDGE_BLOBS
+        if dimension > 1 and len(ellipsoids) > _RIDGE_ELLIPSOIDS
         else ellipsoids
     )

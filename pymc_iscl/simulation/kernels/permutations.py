@@ -36,7 +36,7 @@ class OrderKernel(DiscreteKernel):
 
 
 @njit(cache=True)
-def _rearrange(positions: np.ndarray, reach: np.ndarray, stream: np.ndarray) -> np.ndarray:
+def rearrange(positions: np.ndarray, reach: np.ndarray, stream: np.ndarray) -> np.ndarray:
     size = positions.shape[1]
     new, moved = np.empty_like(positions), np.arange(size)
     for b in range(len(new)):
@@ -68,7 +68,7 @@ class OrderWalk(DiscreteWalk):
     def sweep(self, tune: bool) -> None:
         n_moves, total = 2 * self.point.position.shape[1], np.zeros(len(self.steps))
         for _ in range(n_moves):
-            new = self.propose(_rearrange(self.point.position, self.steps, self.stream))
+            new = self.propose(rearrange(self.point.position, self.steps, self.stream))
             # With two items every move is one swap, which Metropolis's rule could repeat for ever.
             total += self.accept(new, self.zeros, barker=n_moves == 4)
         if tune:

@@ -61,5 +61,9 @@ def test_rows_in_chunks_give_the_exact_posterior(few_columns, monkeypatch):
     kernel = heteroscedastic(150)
     model = kernel.model(kernel.data(150))
     assert shift_against_model(model, kernel.model(kernel.data(150), exact=True)) < 0.05
-    path = adapted(model)[0].normalisers[0].graph.evaluator
-    assert isinstance(path, many_rows.ManyRowsEvaluator) if few_columns else path.chunk_rows < 75
+    evaluator = adapted(model)[0].normalisers[0].graph.evaluator
+    assert (
+        isinstance(evaluator, many_rows.ManyRowsEvaluator)
+        if few_columns
+        else evaluator.chunk_rows < 75
+    )
