@@ -6,6 +6,7 @@ from pymc_iscl.distributions.com_poisson import COMPoisson
 from pymc_iscl.distributions.ergm import ERGM
 from pymc_iscl.distributions.exponential_family import ExponentialFamily
 from pymc_iscl.distributions.fields.ising import Ising
+from pymc_iscl.distributions.fields.ordinal import OrdinalMRF
 from pymc_iscl.distributions.fields.potts import Potts
 from pymc_iscl.distributions.log_partition import log_partition
 from pymc_iscl.distributions.strauss import Strauss
@@ -42,6 +43,7 @@ __all__ = [
     "LatentGibbs",
     "MovingProposal",
     "OptimalProposal",
+    "OrdinalMRF",
     "Pool",
     "Potts",
     "Strauss",

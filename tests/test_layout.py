@@ -126,6 +126,7 @@ def test_the_ready_made_families_use_only_what_is_public():
         extending.labels,
         extending.random,
         extending.colouring,
+        extending.scores,
     ]
     hidden = [
         (module, name)

@@ -17,7 +17,7 @@ from pymc_iscl.extending.check import check_family
 from pymc_iscl.numerics import random
 from pymc_iscl.numerics.arrays import chunks, tally
 from pymc_iscl.numerics.fast_exp import exp_nonpositive
-from pymc_iscl.simulation import colouring
+from pymc_iscl.simulation import colouring, scores
 from pymc_iscl.simulation.base import Extreme, HeavyState, Simulator, State
 from pymc_iscl.simulation.family import Changes, Family
 from pymc_iscl.supports.statistics import Statistics
@@ -48,6 +48,7 @@ __all__ = [
     "random",
     "read_observed",
     "refuse_values",
+    "scores",
     "side_by_side",
     "tally",
     "whole_number",

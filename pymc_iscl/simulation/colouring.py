@@ -61,10 +61,12 @@ class Graph:
 
     def log_phi(self, colours: np.ndarray, coupling: np.ndarray, field: np.ndarray) -> np.ndarray:
         """log phi (C,) of ``colours`` (C, n_sites)."""
-        agree = colours[:, self.edges[:, 0]] == colours[:, self.edges[:, 1]]
-        return (coupling * agree).sum(1) + np.take_along_axis(field, colours[..., None], 2).sum(
-            (1, 2)
-        )
+        own = np.take_along_axis(field, colours[..., None], 2).sum((1, 2))
+        return (coupling * self.interactions(colours)).sum(1) + own
+
+    def interactions(self, colours: np.ndarray) -> np.ndarray:
+        """What each edge's coupling multiplies: (C, E)."""
+        return colours[:, self.edges[:, 0]] == colours[:, self.edges[:, 1]]
 
 
 @inlined
@@ -107,7 +109,8 @@ def _gibbs(
 
 
 @inlined
-def _join(parent: np.ndarray, left: np.uint32, right: np.uint32) -> None:
+def join(parent: np.ndarray, left: np.uint32, right: np.uint32) -> None:
+    """Unite the clusters of two sites, under the lower root."""
     first, second = parent[parent[left]], parent[parent[right]]
     while (parent[first] != first) | (parent[second] != second):
         parent[first], parent[second] = parent[parent[first]], parent[parent[second]]
@@ -152,7 +155,7 @@ def _swap_clusters(
         held[n_held] = edge
         n_held += np.uint32((colours[right] == wanted) & (uniform(stream) < abs(chance)))
     for edge in held[:n_held]:
-        _join(parent, edges[edge, 0], edges[edge, 1])
+        join(parent, edges[edge, 0], edges[edge, 1])
     # A parent precedes its children, so one pass in order finds every root.
     for site in range(len(colours)):
         parent[site] = root = parent[parent[site]]

@@ -95,6 +95,10 @@ class Family(Simulator):
         """
         return {}
 
+    def averaged(self) -> Simulator | None:
+        """Chains with the same states, which record the mean of T since their last record."""
+        return None
+
     def relabel(self, event: Any, eta: np.ndarray, rng: np.random.Generator) -> Any:
         """The event after a move among its symmetric copies, which frozen chains cannot make."""
         return event

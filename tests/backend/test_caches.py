@@ -48,7 +48,7 @@ def test_rows_of_two_widths_run_on_one_cache(rng):
 def test_keys_follow_the_source_of_callees_in_other_files(monkeypatch):
     def keys():
         kernel = numba.njit(cache=True)(enumeration.log_z_and_moments.py_func)
-        op_key = _kernel_and_key(enumeration.QuadraticLogZ(), None)[1]
+        op_key = _kernel_and_key(enumeration.QuadraticLogZ((2, 2)), None)[1]
         return kernel._cache._impl.locator.get_source_stamp(), op_key
 
     before, source = keys(), caches._source

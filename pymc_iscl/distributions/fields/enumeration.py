@@ -1,7 +1,8 @@
-"""The sum of exp(c' W c) over all 0/1 vectors c, as a few matrix products.
+"""The sum of exp(c' W c) over all indicator vectors c, as a few matrix products.
 
-With the sites in three blocks, the sum is the trace of a product of three tables, one for each
-pair of blocks. It takes 2^(2d/3) exponentials, where a plain sum takes 2^d.
+A site with L levels has L - 1 entries of c, of which at most one is 1. With the sites in three
+blocks, the sum is the trace of a product of three tables, one for each pair of blocks. It takes
+L^(2d/3) exponentials, where a plain sum takes L^d.
 """
 
 from collections.abc import Callable
@@ -22,13 +23,17 @@ _SMALLEST_SUM = 1e-250
 
 
 @njit(cache=True)
-def _block_states(size: int, block: int) -> np.ndarray:
-    """The vectors (2^m, size) that are 0 outside one block."""
-    first, last = block * size // 3, (block + 1) * size // 3
-    states = np.zeros((1 << (last - first), size))
+def _block_states(levels: np.ndarray, block: int) -> np.ndarray:
+    """The vectors (states, size) that are 0 outside one block."""
+    first, last = block * len(levels) // 3, (block + 1) * len(levels) // 3
+    states = np.zeros((levels[first:last].prod(), levels.sum() - len(levels)))
     for row in range(len(states)):
-        for site in range(first, last):
-            states[row, site] = (row >> (site - first)) & 1
+        digits, place = row, levels[:first].sum() - first
+        for n_levels in levels[first:last]:
+            digits, level = divmod(digits, n_levels)
+            if level:
+                states[row, place + level - 1] = 1
+            place += n_levels - 1
     return states
 
 
@@ -91,10 +96,10 @@ def _one_row(weights: np.ndarray, states: list[np.ndarray], moments: np.ndarray)
 
 
 @njit(cache=True, nogil=True)
-def log_z_and_moments(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def log_z_and_moments(weights: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """log Z (R,) and the means of c c' (R, d, d), for symmetric W (R, d, d)."""
     n_rows, size, _ = weights.shape
-    states = [_block_states(size, block) for block in range(3)]
+    states = [_block_states(levels, block) for block in range(3)]
     log_z, moments = np.empty(n_rows), np.zeros_like(weights)
     for row in range(n_rows):
         # Rows of one group share their parameters.
@@ -118,8 +123,8 @@ def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
     return True
 
 
-def _plain_graph(weights: TensorVariable) -> list[TensorVariable]:
-    states = [_block_states(weights.type.shape[-1], block) for block in range(3)]
+def _plain_graph(weights: TensorVariable, levels: tuple[int, ...]) -> list[TensorVariable]:
+    states = [_block_states(np.array(levels), block) for block in range(3)]
     pulls = [each @ weights for each in states]
     first, second, third = (
         2 * pulls[k] @ states[(k + 1) % 3].T + (pulls[k] * states[k]).sum(2, keepdims=True)
@@ -133,8 +138,11 @@ def _plain_graph(weights: TensorVariable) -> list[TensorVariable]:
 class QuadraticLogZ(KernelOp):
     """`log_z_and_moments` as a graph operation, differentiable any number of times."""
 
-    __props__ = ()
+    __props__ = ("levels",)
     gufunc_signature = "(r,d,d)->(r),(r,d,d)"
+
+    def __init__(self, levels: tuple[int, ...]) -> None:
+        self.levels = levels
 
     def make_node(self, weights: TensorVariable) -> Apply:
         return Apply(
@@ -144,14 +152,16 @@ class QuadraticLogZ(KernelOp):
         )
 
     def kernel(self, jit: Callable[[Kernel], Kernel]) -> Kernel:
+        levels = self.levels
+
         @jit
         def quadratic_log_z(weights: Any) -> Any:
-            return log_z_and_moments(weights.copy())
+            return log_z_and_moments(weights.copy(), np.array(levels))
 
         return quadratic_log_z
 
     def for_jax(self, *inputs: Variable) -> list[Variable]:
-        return _plain_graph(*inputs)
+        return _plain_graph(inputs[0], self.levels)
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return [shapes[0][:1], shapes[0]]
@@ -161,5 +171,6 @@ class QuadraticLogZ(KernelOp):
         if not isinstance(of_log_z.type, DisconnectedType):
             parts.append(of_log_z[:, None, None] * outputs[1])
         if not isinstance(of_moments.type, DisconnectedType):
-            parts.append(pt.grad(None, weights, known_grads={_plain_graph(weights)[1]: of_moments}))
+            moments = _plain_graph(weights, self.levels)[1]
+            parts.append(pt.grad(None, weights, known_grads={moments: of_moments}))
         return [pt.add(*parts) if len(parts) > 1 else parts[0]]

@@ -7,7 +7,6 @@ from scipy.special import logsumexp, softmax
 from pymc_iscl.distributions.fields.edges import as_edges, lattice_edges
 from pymc_iscl.distributions.fields.ising_family import IsingFamily
 from pymc_iscl.distributions.fields.potts_family import PottsFamily
-from pymc_iscl.simulation.colouring import Graph
 from tests.frequencies import assert_frequencies, assert_pseudo_likelihood, last_events
 
 
@@ -120,8 +119,8 @@ def test_annealing_finds_a_checkerboard(n_colours, shape, rng):
 
 
 def test_annealing_finds_the_ground_states_of_a_frustrated_ising_model(rng):
-    graph = Graph(12, np.argwhere(np.triu(np.ones((12, 12)), 1)))
-    family = IsingFamily(graph, [-1, 1], range(12), (False, False))
+    edges = np.argwhere(np.triu(np.ones((12, 12)), 1))
+    family = IsingFamily(edges, [-1, 1], range(12), (False, False))
     etas = rng.normal(0, 0.5, (2, len(family.names)))
     found = np.array([state.record for state in family.heavy_states(etas, rng)])
     every = family.statistics(family.all_values())
