@@ -25,6 +25,10 @@ class PrecisionError(ISCLError):
     """The error of Zhat cannot be brought below the tolerance."""
 
 
+class ReachError(PrecisionError):
+    """A model with many parameters is beyond the reach of a normaliser from moments."""
+
+
 class NotIntegrableError(ISCLError):
     """phi has no finite, positive integral at some parameter values.
 

@@ -16,7 +16,7 @@ PACKAGE = Path(iscl.__file__).parent
 # A folder imports only from those before it. Those in one tuple do not import each other.
 LAYERS = [
     *("errors", "arguments", "numerics", "backend", "supports", "energy", "simulation"),
-    *("pools", "pools.log_z", ("pools.quadrature", "pools.mcmc"), "term"),
+    *("pools", "pools.log_z", ("pools.quadrature", "pools.mcmc", "pools.moments"), "term"),
     ("normalisers", "estimators"),
     *("distributions.core", "distributions", "inference", "inference.model", "inference.steps"),
     *("inference.costs", "inference.adaptation", "inference.fitting", "inference.sampling"),

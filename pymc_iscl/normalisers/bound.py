@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.energy.split import MAX_STATISTICS, Split
@@ -77,6 +78,13 @@ class BoundTerm:
         """The rows of the term's parameters, given the model's. They raise outside its span."""
         return self.term.own_params(self.rows.select(params), check=True)
 
+    @cached_property
+    def means(self) -> np.ndarray:
+        """A family's mean statistics in each row, (R, K)."""
+        means = np.zeros((self.rows.n_rows, *self.term.support.shape))
+        np.add.at(means, self.data_rows, self.data / self.counts[self.data_rows, None])
+        return means
+
     def targets(self, params: Sequence[np.ndarray], n_anchors: int) -> Targets:
         """The densities of the rows, given parameters (A, R, *core)."""
         term, shape = self.term, (n_anchors, self.rows.n_rows)
@@ -87,5 +95,11 @@ class BoundTerm:
         self, value: TensorVariable, params: Sequence[TensorVariable], log_z: TensorVariable
     ) -> tuple[TensorVariable, TensorVariable]:
         """The pointwise log-likelihood and its sum, given each row's log Z."""
-        pointwise = self.term.log_phi(self.term.reduce(value), params) - self.rows.spread(log_z)
-        return pointwise, pointwise.sum()
+        term = self.term
+        if not (term.family and self.is_all_data):
+            pointwise = term.log_phi(term.reduce(value), params) - self.rows.spread(log_z)
+            return pointwise, pointwise.sum()
+        # A family's energy is linear in its statistics, so their means stand for the data.
+        log_phi = term.energy(pt.constant(self.means), self.rows.select(params))
+        pointwise = term.energy(term.reduce(value), params) - self.rows.spread(log_z)
+        return pointwise, (self.counts * (log_phi - log_z)).sum()

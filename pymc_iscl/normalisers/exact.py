@@ -24,9 +24,6 @@ class ExactNormaliser(Normaliser):
         super().__init__(bound)
         self.may_have_wall = self.term.census is not None
         self._frames = np.zeros(self.rows.n_rows, dtype=int)
-        # A family's energy is linear in its statistics, so their means stand for the data.
-        self._means = np.zeros((self.rows.n_rows, *self.term.support.shape))
-        np.add.at(self._means, bound.data_rows, (bound.data.T / self.counts[bound.data_rows]).T)
 
     def logp(
         self,
@@ -37,15 +34,11 @@ class ExactNormaliser(Normaliser):
         term, rows = self.term, self.rows.select(params)
         log_z = pt.add(term.exact_log_z(rows), 0 if nudge is None else nudge)
         if self._tables is not None and (evaluator := self.bound.statistics):
-            tables = [pt.constant(t) for t in (*self._tables, 0 * self._means, np.zeros(1))]
+            tables = [pt.constant(t) for t in (*self._tables, 0 * self.bound.means, np.zeros(1))]
             log_z = evaluator.graphs(tables, rows, *map(pt.constant, (self._frames, self.counts)))[
                 0
             ]
-        pointwise = term.energy(term.reduce(value), params) - self.rows.spread(log_z)
-        if not (len(self.bound.data) and term.family):
-            return pointwise, pointwise.sum()
-        log_phi = term.energy(pt.constant(self._means), rows)
-        return pointwise, (self.counts * (log_phi - log_z)).sum()
+        return self.bound.logp(value, params, log_z)
 
     def log_z(self, targets: Targets) -> np.ndarray:
         # One anchor at a time: an exact sum takes much memory for each.

@@ -76,11 +76,11 @@ class _LeftTrustedRegion(Exception):
     pass
 
 
-def _ascend(
+def ascend(
     function: ValueAndGradient,
     point: np.ndarray,
     root: np.ndarray,
-    trusted: Callable[[np.ndarray], bool] | None,
+    trusted: Callable[[np.ndarray], bool] | None = None,
 ) -> tuple[np.ndarray, bool]:
     """One run of L-BFGS: the best step found, and whether mistrust cut it short."""
     start = function(point)[0]
@@ -137,7 +137,7 @@ def maximise(
         nudged = point + np.clip(root @ np.sin(1 + np.arange(free.sum())) / 100, -0.01, 0.01)
         point = nudged if _is_finite(*function(nudged)) else point
     for _ in range(_RESTARTS if free.any() else 0):
-        step, interrupted = _ascend(function, point, root, trusted)
+        step, interrupted = ascend(function, point, root, trusted)
         point = point + root @ step
         if interrupted:
             return Optimum(point, root, converged=False, interrupted=True)

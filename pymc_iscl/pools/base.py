@@ -58,7 +58,9 @@ class Targets:
     data_rows: np.ndarray
     n_observations: int
 
-    def at(self, anchors: np.ndarray | int, rows: np.ndarray | slice) -> list[np.ndarray]:
+    def at(
+        self, anchors: np.ndarray | slice | int, rows: np.ndarray | slice | int
+    ) -> list[np.ndarray]:
         return [param[anchors, rows] for param in self.params]
 
     @property

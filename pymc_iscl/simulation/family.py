@@ -45,6 +45,8 @@ class Family(Simulator):
     can_redraw = False
     # The values (V,) that any one entry may take, if `redraw` accepts evidence about them.
     labels: np.ndarray | None = None
+    # Nominal seconds for one gradient of `exact_log_z`. If they are many, chains may be quicker.
+    exact_seconds = 0.0
     # What a saved pool must share with this family, and its statistics would not reveal.
     settings = ""
 
@@ -110,6 +112,10 @@ class Family(Simulator):
     def recessions(self, values: np.ndarray) -> np.ndarray:
         """Directions d (D, K) for which no value has a greater d . T than any of ``values``."""
         return np.empty((0, len(self.names)))
+
+    def averaged(self) -> Simulator | None:
+        """Chains with the same states, which record the mean of T since their last record."""
+        return None
 
     def is_valid(self, eta: TensorVariable) -> TensorVariable | None:
         """The condition on one eta (K,) under which Z is finite, if it is not always."""

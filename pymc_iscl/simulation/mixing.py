@@ -5,6 +5,7 @@ Each function takes summaries (C, n, D) of C chains, in which neighbours form th
 """
 
 import numpy as np
+from scipy import linalg
 
 _MANY_PAIRS, _OUTLYING = 16, 20
 
@@ -34,7 +35,11 @@ def _whitened_pairs(summaries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _slowest_direction(differences: np.ndarray) -> np.ndarray:
     lags = {1, 2, max(1, differences.shape[1] // 8)}
     moves = np.vstack([np.vstack(differences[:, lag:] - differences[:, :-lag]) for lag in lags])
-    return np.linalg.eigh(moves.T @ moves)[1][:, 0]
+    flat = differences.reshape(-1, differences.shape[2])
+    # Relative to the variance, or a rare count that these pairs never saw would seem the slowest.
+    speeds = moves.T @ moves / len(moves) + 0.02 * np.eye(flat.shape[1])
+    direction = linalg.eigh(flat.T @ flat / len(flat), speeds)[1][:, -1]
+    return direction / np.linalg.norm(direction)
 
 
 def correlation_time(summaries: np.ndarray) -> float:

@@ -54,6 +54,11 @@ class IsingFamily(ItemFamily):
     def _ring(self) -> tuple[np.ndarray, np.ndarray] | None:
         return as_ring(self.graph)
 
+    @property
+    def exact_seconds(self) -> float:  # type: ignore[override]
+        size = self.graph.n_sites
+        return 0.0 if size > _ALWAYS_ENUMERATED and self._ring is not None else 5e-10 * 2.0**size
+
     def exact_log_z(self, eta: TensorVariable) -> TensorVariable | None:
         size, n_edges, values = self.graph.n_sites, len(self.graph.edges), self.labels * 1.0
         if self.n_fields == self.n_couplings == 1 and 2 * n_edges == size * (size - 1):

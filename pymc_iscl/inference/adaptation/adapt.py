@@ -6,9 +6,10 @@ from itertools import zip_longest
 import numpy as np
 
 from pymc_iscl.arguments import DEFAULT_TOLERANCE
-from pymc_iscl.errors import NotIntegrableError
+from pymc_iscl.errors import NotIntegrableError, ReachError
 from pymc_iscl.inference.adaptation.anchors import cover, normal_sample
 from pymc_iscl.inference.adaptation.mode_mcmc import spread_chains
+from pymc_iscl.inference.adaptation.mode_moments import Draw, follow, newton, or_dearer
 from pymc_iscl.inference.adaptation.mode_quadrature import find_mode, replan
 from pymc_iscl.inference.adaptation.other_modes import Mode, find_modes
 from pymc_iscl.inference.adaptation.refine import precision_error, refine
@@ -19,6 +20,8 @@ from pymc_iscl.numerics.optimise import Optimum, maximise
 
 PLAN_ANCHORS = 48
 _PAIRS = 32
+# With more parameters and a convex log Z, each climb to another mode would cost a whole fit.
+_MAX_SEARCHED = 64
 # Half of the anchors lie twice as far out as the approximation says, as a margin.
 _INFLATION = np.sqrt((1 + 2**2) / 2)
 
@@ -122,16 +125,29 @@ def _on_lattices(
     return modes[0].optimum, _interleaved(groups), is_gaussian and len(modes) == 1, modes, archives
 
 
-def adapt(
+def _on_moments(
     objective: LogDensity,
     tolerance: float | None,
+    start: np.ndarray | None,
+    pilot: Draw | None,
     rng: np.random.Generator,
-    start: np.ndarray | None = None,
 ) -> Adaptation:
-    """Find the modes, and fit and grow the pools around them.
+    optimum, sample = follow(objective, start, pilot, rng)
+    errors = refine(objective, sample, tolerance or DEFAULT_TOLERANCE, rng, bool(tolerance))
+    if tolerance and worst(errors) > tolerance:
+        raise ReachError(*precision_error(objective, errors, [0.0] * len(errors), tolerance).args)
+    optimum = newton(objective, optimum.point)
+    is_small = optimum.root.shape[1] <= _MAX_SEARCHED
+    modes, archives = _other_modes(objective, optimum, rng) if is_small else ([], {})
+    return Adaptation(optimum, sample.points, False, errors, modes, archives)
 
-    Raises at once if an automatic pool cannot come near the tolerance.
-    """
+
+def _on_pools(
+    objective: LogDensity,
+    tolerance: float | None,
+    start: np.ndarray | None,
+    rng: np.random.Generator,
+) -> Adaptation:
     if objective.simulates:
         optimum, sample, modes, archives = _on_chains(objective, start, rng)
         points, is_gaussian = _fit_to_integrable(objective, sample.points, rng), False
@@ -153,3 +169,22 @@ def adapt(
         free = np.abs(optimum.root).sum(1) > 0
         optimum = maximise(objective, optimum.point, free, optimum.root)
     return Adaptation(optimum, points, is_gaussian, errors, modes, archives)
+
+
+def adapt(
+    objective: LogDensity,
+    tolerance: float | None,
+    rng: np.random.Generator,
+    start: np.ndarray | None = None,
+    pilot: Draw | None = None,
+) -> Adaptation:
+    """Find the modes, and fit and grow the pools around them.
+
+    Raises at once if an automatic pool cannot come near the tolerance. A ``pilot`` runs a sampler,
+    for terms that need more than the normal approximation.
+    """
+    return or_dearer(
+        objective,
+        lambda: _on_moments(objective, tolerance, start, pilot, rng),
+        lambda: _on_pools(objective, tolerance, start, rng),
+    )

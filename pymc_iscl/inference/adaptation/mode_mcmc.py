@@ -140,7 +140,7 @@ def _first_point(
 
 
 def degenerate_error(objective: LogDensity, point: np.ndarray) -> DegenerateError:
-    names = ", ".join(normaliser.name for normaliser in chain_terms(objective))
+    names = ", ".join(n.name for n in objective.normalisers if n.simulates)
     return DegenerateError(
         f"{names}: the model is degenerate. No parameter values give draws that resemble the data: "
         "as the parameters move, the draws jump past it, from one extreme to another."

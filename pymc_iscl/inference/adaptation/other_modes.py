@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 from pymc_iscl.errors import ISCLError
 from pymc_iscl.inference.adaptation.anchors import cover
+from pymc_iscl.inference.adaptation.mode_moments import follow, or_dearer
 from pymc_iscl.inference.adaptation.mode_quadrature import (
     borrowed_pools,
     find_mode,
@@ -227,9 +228,13 @@ def locate(
     objective: LogDensity, rng: np.random.Generator, start: np.ndarray | None = None
 ) -> Optimum:
     """The mode nearest a start, with the terms fitted to it, by the search that suits them."""
-    if objective.simulates:
-        return cover(objective, rng, start)[0]
-    return find_mode(objective, rng, start)
+
+    def on_pools() -> Optimum:
+        if objective.simulates:
+            return cover(objective, rng, start)[0]
+        return find_mode(objective, rng, start)
+
+    return or_dearer(objective, lambda: follow(objective, start, None, rng)[0], on_pools)
 
 
 def highest_mode(objective: LogDensity, rng: np.random.Generator) -> Optimum:

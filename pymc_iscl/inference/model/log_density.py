@@ -24,7 +24,7 @@ from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.normalisers.bound import BoundTerm
-from pymc_iscl.normalisers.choose import normaliser_for
+from pymc_iscl.normalisers.choose import Use, fallbacks_for, normalisers_for
 from pymc_iscl.normalisers.error import PosteriorSample, Probe
 from pymc_iscl.normalisers.reduction import reduced
 from pymc_iscl.normalisers.rows import RowIndex
@@ -94,10 +94,12 @@ class LogDensity:
 
         refuse_hidden(self._factors)
         names: dict[Apply, str] = {}
+        observed: list[Apply] = []
         for owner, factor in zip(owners, self._factors, strict=True):
             markers = [
                 n for n in toposort([factor]) if isinstance(n.op, TermMarker) and n not in names
             ]
+            observed += markers if owner in model.observed_RVs else []
             for i, marker in enumerate(markers):
                 names[marker] = owner.name if len(markers) == 1 else f"{owner.name}_{i}"
         terms = {t for node in random_nodes(model) for t in (node.op.term, node.op.term.pooled)}
@@ -110,10 +112,11 @@ class LogDensity:
                 "prepared. Make it a variable of the model, or give it a pool of your own (pool=)."
             )
         self.markers = [marker for marker in self.markers if not self._is_fixed_prior(marker)]
-        self.normalisers = [
-            (reuse and marker.op.normaliser) or self._normaliser(names[marker], marker)
-            for marker in self.markers
-        ]
+        known = {m: m.op.normaliser for m in self.markers if reuse and m.op.normaliser}
+        new = [marker for marker in self.markers if marker not in known]
+        self._uses = [self._use(names[marker], marker, marker in observed) for marker in new]
+        known |= zip(new, normalisers_for(self._uses, kind == "posterior"), strict=True)
+        self.normalisers: list[Normaliser] = [known[marker] for marker in self.markers]
         self._rows = self.variables.function(
             [
                 row
@@ -129,7 +132,7 @@ class LogDensity:
         self.substitutes: dict[Normaliser, Any] = {}
         self._shared: list[object] | None = None
 
-    def _normaliser(self, name: str, marker: Apply) -> Normaliser:
+    def _use(self, name: str, marker: Apply, is_observed: bool) -> Use:
         term, inputs = marker.op.term, marker.inputs[2:]
         value, *params = self.variables.function(inputs, simplify=False)(self.variables.initial)
         shapes = term.energy.signature.batch_shapes(params)
@@ -140,7 +143,14 @@ class LogDensity:
         point = dict(zip(variables.inputs, variables.split(variables.initial), strict=True))
         if (own := reduced(bound, inputs[1:], point)) is not term:
             bound = BoundTerm(name, own, rows, value, is_data(inputs[0]), own.own_params(example))
-        return normaliser_for(bound, absolute=not self._is_factor(marker))
+        n_free = int((self.free & self.variables.used_by(inputs[1:])).sum())
+        return Use(bound, not self._is_factor(marker), is_observed, n_free)
+
+    def fall_back(self) -> bool:
+        """Take dearer normalisers in place of those from moments. False if there are none."""
+        if (others := fallbacks_for(self._uses)) is not None:
+            self.normalisers = others
+        return others is not None
 
     def _is_fixed_prior(self, marker: Apply) -> bool:
         """Whether chains would fill a pool for a latent variable whose Z is a known constant."""

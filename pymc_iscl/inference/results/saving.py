@@ -1,5 +1,6 @@
 """Save the pools that took Markov chains to fill, and use them again."""
 
+from dataclasses import fields
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -13,13 +14,17 @@ import xarray as xr
 from pymc_iscl.errors import ISCLError, NotPreparedError, UnsupportedError
 from pymc_iscl.inference.model.log_density import random_nodes
 from pymc_iscl.pools.mcmc.snapshot import PoolSnapshot
+from pymc_iscl.pools.moments.moments import Moments, MomentSnapshot
 from pymc_iscl.supports.statistics import Statistics
 from pymc_iscl.term import Term
 
-FORMAT_VERSION = 1
+# A file that holds only chain pools keeps the first version, so that older releases read it.
+_POOLS_VERSION, _MOMENTS_VERSION = 1, 2
 _PROBE_ANCHORS = 8
 # The events by which an energy is recognised: their most entries, and the chains that find them.
 _PROBE_ENTRIES, _PROBE_CHAINS, _PROBE_RECORDS, _PROBE_SWEEPS = 2**20, 128, 16, 4
+
+type Snapshot = PoolSnapshot | MomentSnapshot
 
 
 def _terms(model: pm.Model) -> dict[str, Term]:
@@ -58,7 +63,7 @@ def _fingerprint(term: Term, values: np.ndarray, anchors: list[np.ndarray]) -> n
     return np.vstack([term.reduce(values), *extremes]).ravel()
 
 
-def _probes(term: Term, snapshot: PoolSnapshot) -> np.ndarray:
+def _probes(term: Term, snapshot: Snapshot) -> np.ndarray:
     """Values from all over the pool's range, and from the corners of the space."""
     rng, simulator = np.random.default_rng(0), term.simulator_at([a[0] for a in snapshot.anchors])
     to_values = term.family.to_values if term.family else np.array
@@ -74,26 +79,37 @@ def _probes(term: Term, snapshot: PoolSnapshot) -> np.ndarray:
     return to_values(events + [corner.event for corner in corners])
 
 
-def _as_dataset(name: str, term: Term, snapshot: PoolSnapshot) -> xr.Dataset:
-    values = _probes(term, snapshot)
-    arrays = {"points": snapshot.points, "chain_of": snapshot.chain_of, "centre": snapshot.centre}
+def _as_dataset(name: str, term: Term, snapshot: Snapshot) -> xr.Dataset:
+    values, arrays = _probes(term, snapshot), {"centre": snapshot.centre}
+    attrs: dict[str, Any] = {"term": name, "energy": _description(term), "kind": snapshot.kind}
+    if isinstance(snapshot, PoolSnapshot):
+        arrays |= {"points": snapshot.points, "chain_of": snapshot.chain_of}
+        attrs["effort"] = snapshot.effort
+    else:
+        for row, moments in enumerate(snapshot.moments):
+            arrays |= {f"{key}_of_row_{row}": value for key, value in vars(moments).items()}
     arrays |= {"values": values, "fingerprint": _fingerprint(term, values, snapshot.anchors)}
     arrays |= {f"anchors_{index}": anchors for index, anchors in enumerate(snapshot.anchors)}
     dataset = xr.Dataset(
         {key: ([f"{key}_{k}" for k in range(np.ndim(a))], a) for key, a in arrays.items()},
-        attrs={
-            "term": name,
-            "energy": _description(term),
-            "effort": snapshot.effort,
-            "kind": snapshot.kind,
-        },
+        attrs=attrs,
     )
-    for key in ("chain_of", "values"):
+    for key in {"chain_of", "values"} & arrays.keys():
         dataset[key].encoding["zlib"] = True
     return dataset
 
 
-def _as_snapshot(name: str, term: Term, saved: xr.DataTree) -> PoolSnapshot:
+def _unpacked(arrays: dict, attrs: dict, anchors: list[np.ndarray], events: list) -> Snapshot:
+    centre, kind = arrays["centre"], attrs["kind"]
+    if "points" in arrays:
+        points, chain_of, effort = arrays["points"], arrays["chain_of"], float(attrs["effort"])
+        return PoolSnapshot(anchors, points, chain_of, centre, effort, kind, events)
+    rows = range(sum(key.startswith("natural") for key in arrays))
+    moments = [Moments(*(arrays[f"{f.name}_of_row_{r}"] for f in fields(Moments))) for r in rows]
+    return MomentSnapshot(moments, anchors, centre, events, kind)
+
+
+def _as_snapshot(name: str, term: Term, saved: xr.DataTree) -> Snapshot:
     arrays = {key: array.values for key, array in saved.data_vars.items()}
     anchors = [arrays[f"anchors_{k}"] for k in range(sum("anchors" in key for key in arrays))]
     problem = f"it was made for {saved.attrs['energy']}, not for {_description(term)}"
@@ -103,9 +119,7 @@ def _as_snapshot(name: str, term: Term, saved: xr.DataTree) -> PoolSnapshot:
         if all(param.type.is_super(param.type.clone(shape=a.shape[1:])) for a, param in cores):
             found, expected = _fingerprint(term, arrays["values"], anchors), arrays["fingerprint"]
             if found.shape == expected.shape and np.allclose(found, expected, 1e-9, 1e-12, True):
-                effort, kind = float(saved.attrs["effort"]), saved.attrs["kind"]
-                columns = (arrays[key] for key in ("points", "chain_of", "centre"))
-                return PoolSnapshot(anchors, *columns, effort, kind, term.events(arrays["values"]))  # type: ignore[call-arg, arg-type]
+                return _unpacked(arrays, saved.attrs, anchors, term.events(arrays["values"]))
     raise ISCLError(
         f"The saved pool of {name!r} belongs to another energy: {problem}. Priors and data may "
         "change, but not the energy or its sample space. Sample without load_pools."
@@ -124,7 +138,9 @@ def save_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
         raise NotPreparedError(
             "The model has no pool yet. Call iscl.sample, iscl.prepare or iscl.fit first."
         )
-    groups: dict[str, Any] = {"/": xr.Dataset(attrs={"format_version": FORMAT_VERSION})}
+    has_moments = any(isinstance(each, MomentSnapshot) for each in snapshots.values())
+    version = _MOMENTS_VERSION if has_moments else _POOLS_VERSION
+    groups: dict[str, Any] = {"/": xr.Dataset(attrs={"format_version": version})}
     for index, (name, snapshot) in enumerate(snapshots.items()):
         groups[f"pool_{index}"] = _as_dataset(name, terms[name], snapshot)
     target = Path(path).expanduser().resolve()
@@ -153,10 +169,10 @@ def load_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
         raise ISCLError(
             f"{path} is damaged, or is no netCDF file ({error}). Pass a file from iscl.save_pools."
         ) from error
-    if (version := tree.attrs.get("format_version")) != FORMAT_VERSION:
+    if (version := tree.attrs.get("format_version")) not in (_POOLS_VERSION, _MOMENTS_VERSION):
         raise ISCLError(
             f"{path} is not a file of pools that this release can read: its format version is "
-            f"{version}, not {FORMAT_VERSION}. Pass a file from iscl.save_pools, or upgrade."
+            f"{version}, not 1 or 2. Pass a file from iscl.save_pools, or upgrade."
         )
     saved = {group.attrs["term"]: group for group in tree.children.values()}
     if not saved.keys() & terms.keys():

@@ -10,8 +10,8 @@ import xarray as xr
 from pymc_iscl.arguments import DEFAULT_TOLERANCE
 from pymc_iscl.errors import ISCLError
 from pymc_iscl.inference.adaptation.adapt import PLAN_ANCHORS, Adaptation
-from pymc_iscl.inference.adaptation.check import as_group, check_draws
-from pymc_iscl.inference.adaptation.mode_mcmc import spread_chains
+from pymc_iscl.inference.adaptation.check import as_group, check_draws, draws_as_sample
+from pymc_iscl.inference.adaptation.mode_mcmc import chain_terms, spread_chains
 from pymc_iscl.inference.adaptation.mode_quadrature import replan
 from pymc_iscl.inference.adaptation.refine import precision_error, refine
 from pymc_iscl.inference.model.log_density import LogDensity
@@ -20,10 +20,22 @@ from pymc_iscl.inference.model.session import activity
 from pymc_iscl.inference.sampling.coresets import run_on_coresets
 from pymc_iscl.inference.sampling.nuts import run_nuts
 from pymc_iscl.inference.sampling.rejection import run_within_walls
-from pymc_iscl.normalisers.error import worst
+from pymc_iscl.normalisers.error import PosteriorSample, worst
 from pymc_iscl.normalisers.mcmc.budget import ASTRAY
+from pymc_iscl.numerics.optimise import Optimum
 
 _log = logging.getLogger("pymc.iscl")
+
+
+def pilot_run(objective: LogDensity, rng: np.random.Generator, optimum: Optimum) -> PosteriorSample:
+    """A few hundred draws under the terms as they are now."""
+    objective.install(optimum.point, private=True)
+    options = {"draws": 200, "tune": 150, "chains": 2, "quiet": True}
+    start = objective.variables.natural(optimum.point)
+    idata = run_nuts(objective.model, start, rng, options, root=optimum.root)
+    if idata["posterior"].attrs.get("interrupted"):
+        raise KeyboardInterrupt
+    return draws_as_sample(objective, idata["posterior"].to_dataset(), rng)
 
 
 def run_until_accurate(
@@ -57,7 +69,7 @@ def run_until_accurate(
                     raise failure
                 points = check.sample.points
                 replan(objective, points[:PLAN_ANCHORS], rng)
-                if objective.simulates and max(check.missed) > ASTRAY:
+                if chain_terms(objective) and max(check.missed) > ASTRAY:
                     spread_chains(objective, check.sample, rng)
                     continue
                 aim = tolerance if objective.simulates else tolerance / run

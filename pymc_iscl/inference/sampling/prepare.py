@@ -1,6 +1,7 @@
 """Fit a model's pools, for use with PyMC's own functions."""
 
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pymc_iscl.arguments import DEFAULT_TOLERANCE, check_tolerance, generator
 from pymc_iscl.inference.adaptation.adapt import adapt
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.session import activity, restored_on_failure
-from pymc_iscl.inference.sampling.loop import run_until_accurate
+from pymc_iscl.inference.sampling.loop import pilot_run, run_until_accurate
 from pymc_iscl.normalisers.error import worst
 from pymc_iscl.simulation.workers import workers
 
@@ -57,7 +58,7 @@ def prepare(
         activity("Fitting pools", progressbar),
     ):
         objective = LogDensity(model, "posterior", rng)
-        adaptation = adapt(objective, tolerance, rng)
+        adaptation = adapt(objective, tolerance, rng, pilot=partial(pilot_run, objective, rng))
         safe = adaptation.is_gaussian and worst(adaptation.errors) <= (tolerance or np.inf)
         safe = safe and all(n.is_refinable for n in objective.normalisers)
         if safe or all(n.is_exact for n in objective.normalisers):

@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.session import activity, restored_on_failure
 from pymc_iscl.inference.sampling.arguments import Start, by_chain, checked, overridden
 from pymc_iscl.inference.sampling.generalised import sample_generalised
-from pymc_iscl.inference.sampling.loop import run_until_accurate
+from pymc_iscl.inference.sampling.loop import pilot_run, run_until_accurate
 from pymc_iscl.inference.sampling.nuts import with_more_chains
 from pymc_iscl.inference.steps.leaps import with_leaps
 from pymc_iscl.simulation.workers import workers
@@ -88,7 +89,11 @@ def _sample_exactly(
             objective = LogDensity(model, "posterior", rng)
             variables = objective.variables
             given = variables.natural(variables.initial) | start.params if start else None
-            adaptation = adapt(objective, tolerance, rng, variables.flat(given) if given else None)
+            first, pilot = (
+                variables.flat(given) if given else None,
+                partial(pilot_run, objective, rng),
+            )
+            adaptation = adapt(objective, tolerance, rng, first, pilot)
         modes = adaptation.modes
         kwargs = _in_each_mode(objective, modes, with_more_chains(objective, kwargs))
         kwargs = with_leaps(model, adaptation.archives, kwargs)

@@ -25,7 +25,7 @@ from pymc_iscl.pools.log_z.evaluators import GeneralEvaluator, StatisticsEvaluat
 from pymc_iscl.pools.mcmc.offsets import Offsets
 from pymc_iscl.pools.mcmc.pool import SHORT_RUN, ChainPool
 from pymc_iscl.pools.mcmc.records import Recorder, StatisticsRecorder
-from pymc_iscl.pools.mcmc.snapshot import SnapshotStore, snapshot_of, warm_start
+from pymc_iscl.pools.mcmc.snapshot import PoolSnapshot, SnapshotStore, snapshot_of, warm_start
 from pymc_iscl.simulation.driver import MAX_SECONDS
 from pymc_iscl.simulation.workers import outlook
 
@@ -208,7 +208,7 @@ class MCMCNormaliser(Normaliser):
         # Each step of precision costs chains far more than it costs a lattice.
         pool, budget, goal, expected, can_sharpen = self.pool, self.budget, 1.2 * goal, np.inf, True
         outlook.get()(0.0)
-        if self._snapshots.offered is not None and not self._has_looked_back:
+        if isinstance(self._snapshots.offered, PoolSnapshot) and not self._has_looked_back:
             self._has_looked_back = True
             with self.named():
                 warm_start(self._snapshots.offered, pool, probe.targets, rng)

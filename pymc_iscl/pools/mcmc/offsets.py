@@ -54,6 +54,9 @@ class Offsets:
             params, events = [p[group] for p in self.params], self.simulator.events(states[:16])
             known = bridge(self.simulator, params, events, se, SECONDS / n_groups, rng)
             constants.append(LogZ(known.value - self.relative[group], known.se))
+        return self.checked(constants)
+
+    def checked(self, constants: list[LogZ]) -> list[LogZ]:
         if (error := self.n_observations * np.mean([c.se for c in constants])) > 0.5:
             _log.warning(
                 f"{self.name}: the log-likelihood has a constant error of about {error:.2g} from "

@@ -1,6 +1,7 @@
 """Points from an earlier chain pool, with which a new one need not simulate again."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,13 +33,13 @@ class PoolSnapshot:
 
 @dataclass(eq=False)
 class SnapshotStore:
-    """What a term's last pool held, and what its next pools start from.
+    """What a term's chains last held, as a pool or as moments, and what the next start from.
 
     Only loading a file or an interrupt sets the second, so that otherwise a seed decides a result.
     """
 
-    latest: PoolSnapshot | None = None
-    offered: PoolSnapshot | None = None
+    latest: Any = None
+    offered: Any = None
 
 
 def _kind(pool: ChainPool) -> str:

@@ -1,0 +1,1 @@
+"""The normaliser whose cost is polynomial in the number of parameters."""

@@ -1,0 +1,1 @@
+"""log Zhat from simulated means and covariances, for exponential families of many parameters."""
