@@ -81,8 +81,8 @@ def _rare_counts(moments: Moments, most: float) -> Ridges:
     (low, high), mean = moments.bounds, moments.mean
     variances = np.diag(moments.covariance).copy()
     # A count is measured from a bound that the draws press against, or else from zero.
-    signs: np.ndarray = np.where(high - mean < mean - low, -1.0, 1.0)
-    origins: np.ndarray = np.where(signs > 0, low, high)
+    signs = np.where(high - mean < mean - low, -1.0, 1.0)
+    origins = moments.bounds[(signs < 0).astype(int), range(len(mean))]
     signs = np.where(low == high, np.sign(mean - low), signs)
     is_far = np.abs(mean - origins) > 2 * np.sqrt(variances) + (low == high)
     signs = np.where(is_far, low >= 0, signs)
