@@ -113,10 +113,6 @@ class Family(Simulator):
         """Directions d (D, K) for which no value has a greater d . T than any of ``values``."""
         return np.empty((0, len(self.names)))
 
-    def averaged(self) -> Simulator | None:
-        """Chains with the same states, which record the mean of T since their last record."""
-        return None
-
     def is_valid(self, eta: TensorVariable) -> TensorVariable | None:
         """The condition on one eta (K,) under which Z is finite, if it is not always."""
         return None
