@@ -11,6 +11,7 @@ from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.normalisers import reduction
 from pymc_iscl.numerics.span import Span
+from pymc_iscl.pools.mcmc import offsets
 
 LENGTH, WIDTH = 40, 3
 SIZE = LENGTH * WIDTH
@@ -138,6 +139,15 @@ def test_observations_of_one_group_share_a_row():
 
     normaliser = normaliser_of(parameters, np.tile(Y, (30, 1)))
     assert (normaliser.rows.n_rows, len(normaliser.term.typical)) == (2, 4)
+
+
+def test_sampling_rows_by_group_takes_no_bridge_to_their_constants(monkeypatch):
+    monkeypatch.setattr(offsets, "bridge", lambda *_: pytest.fail("A bridge was run."))
+    with pm.Model():
+        j = normal("J", 2)[np.arange(4) % 2, None]
+        iscl.Ising("y", -1, j, edges=EDGES, observed=np.tile(Y, (4, 1)))
+        idata = iscl.sample(draws=200, chains=2, cores=1, quiet=True, tolerance=None, **QUIET)
+    assert idata["iscl/pools/y"].sizes["row"] == 2
 
 
 @pytest.mark.parametrize("by_hand", [False, True])

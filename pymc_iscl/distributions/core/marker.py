@@ -93,6 +93,12 @@ def _remove(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable]:
     return sums | {output: pointwise} if is_used_otherwise else sums
 
 
+def without_markers(graph: Variable) -> Variable:
+    fgraph = FunctionGraph(outputs=[graph], clone=True, copy_inputs=False)
+    in2out(_remove).rewrite(fgraph)
+    return fgraph.outputs[0]
+
+
 # Samplers canonicalize before they differentiate, so the gradient is that of the total too.
 # A pass over the whole graph comes before the rewrite that drops the sum of a scalar.
 optdb["canonicalize"].register("iscl_remove_marker", in2out(_remove), "fast_run", "fast_compile")

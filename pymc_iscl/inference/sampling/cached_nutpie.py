@@ -25,6 +25,7 @@ from pymc_iscl.arguments import whole_number
 from pymc_iscl.backend import private
 from pymc_iscl.backend.evaluate import ArrayFunction, like, unambiguous
 from pymc_iscl.backend.memory import memory_of
+from pymc_iscl.distributions.core.marker import without_markers
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.metric import Density, Whitening
 from pymc_iscl.inference.sampling.posterior import posterior_at
@@ -91,7 +92,8 @@ def compile_density(variables: Variables) -> Density:
     It releases the GIL.
     """
     [logp] = unambiguous([variables.model.logp()])
-    logp, values = _hoist_data(logp)
+    # Behind the markers stand pointwise values, whose constants may take long to compute.
+    logp, values = _hoist_data(without_markers(logp))
     data, shapes = list(values), [value.shape for value in variables.split(variables.initial)]
     # Another run on a refitted normaliser changes only the values of the data.
     memory = memory_of(variables.model)
