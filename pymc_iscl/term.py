@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor import TensorVariable
 
-from pymc_iscl.backend.evaluate import ArrayFunction
+from pymc_iscl.backend.evaluate import ArrayFunction, evaluate, is_data
 from pymc_iscl.energy import Energy, Signature, Split, find_split
 from pymc_iscl.energy.relabelling import Relabelling
 from pymc_iscl.energy.statistics import StatisticsOf
@@ -125,6 +125,29 @@ class Term:
         inside = self.support.contains(x)
         safe = pt.switch(pt.shape_padright(inside, len(self.support.shape)), x, self.typical)
         return pt.switch(inside, self.energy(safe, params), -np.inf)
+
+    def with_missing(
+        self,
+        logp: tuple[TensorVariable, TensorVariable],
+        value: TensorVariable,
+        params: Sequence[Any],
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """A pointwise log-likelihood and its sum, with the value's missing entries summed out."""
+        if (family := self.family) is None or family.missing is None or not is_data(value):
+            return logp
+        (pointwise, total), [eta], values = logp, params, evaluate(value)
+        batch = values.shape[: -len(family.support.shape)]
+        shape = [
+            1 if is_one else n
+            for n, is_one in zip(batch[::-1], eta.type.broadcastable[-2::-1], strict=False)
+        ]
+        rows = np.broadcast_to(
+            np.arange(np.prod(shape, dtype=int)).reshape(shape[::-1]), batch
+        ).ravel()
+        flat, values = pointwise.ravel(), values.reshape(-1, *family.support.shape)
+        for index, gains in family.sum_missing(values, eta.reshape((-1, len(family.names))), rows):
+            flat, total = flat[index].inc(gains), total + gains.sum()
+        return pt.specify_shape(flat.reshape(pointwise.shape), pointwise.type.shape), total
 
     def plan(self, targets: Targets, rng: np.random.Generator, margin: float | None = None) -> Plan:
         """The plan for the targets; with a ``margin``, a first plan that covers only the data."""

@@ -1,7 +1,7 @@
 """Exponential families that bring their own statistics and sampler."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,8 @@ class Family(Simulator):
     labels: np.ndarray | None = None
     # Nominal seconds for one gradient of `exact_log_z`. If they are many, chains may be quicker.
     exact_seconds = 0.0
+    # The code of a missing entry, if `sum_missing` sums those out. `statistics` fills them in.
+    missing: int | None = None
     # What a saved pool must share with this family, and its statistics would not reveal.
     settings = ""
 
@@ -89,6 +91,15 @@ class Family(Simulator):
         ``evidence`` (N, *shape, V) is added to log phi where an entry takes each of ``labels``.
         """
         raise NotImplementedError(f"{type(self).__name__} sets can_redraw, but has no redraw.")
+
+    def sum_missing(
+        self, values: np.ndarray, eta: TensorVariable, rows: np.ndarray
+    ) -> Iterable[tuple[np.ndarray, TensorVariable]]:
+        """Indices of values (n, *shape) with ``missing`` entries, and what the sum adds to log phi.
+
+        The values' natural parameters are the ``rows`` (n,) of ``eta`` (R, K).
+        """
+        return ()
 
     def summaries(self, values: np.ndarray) -> dict[str, pd.Series]:
         """Further panels for `goodness_of_fit`, by title, from the data set (n, *support.shape).

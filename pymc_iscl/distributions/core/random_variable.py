@@ -82,13 +82,15 @@ class UnnormalizedRV(RandomVariable, Dispatched):
             if fingerprint.matches(value, params, model):
                 is_public = fingerprint.factors is not None
                 pointwise, total = normaliser.absolute_logp(value, params, in_sum=is_public)
+                pointwise, total = term.with_missing((pointwise, total), value, params)
                 if is_public:
                     one = one_while_unchanged(data_of(model) if model else [])
                     pointwise, total = one * pointwise, one * total
                 return TermMarker(term, normaliser)(pointwise, total, value, *params)
         log_phi = term.log_phi(term.reduce(value), params)
         pointwise = log_phi - _log_z_unprepared(term, value, params, bool(self.prepared))
-        return TermMarker(term)(pointwise, pointwise.sum(), value, *params)
+        logp = term.with_missing((pointwise, pointwise.sum()), value, params)
+        return TermMarker(term)(*logp, value, *params)
 
     def logcdf(self, *_: Any, **__: Any) -> None:
         raise UnsupportedError(

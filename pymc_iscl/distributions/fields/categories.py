@@ -26,11 +26,14 @@ _NUMBERS = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", 
 
 
 class Answers(FiniteSupport):
-    """Vectors whose entry i is one of ``codes[i, :levels[i]]``. Further codes repeat the last."""
+    """Vectors whose entry i is one of ``codes[i, :levels[i]]``. Further codes repeat the last.
 
-    def __init__(self, codes: np.ndarray, levels: np.ndarray) -> None:
+    An observed entry may also be the code ``missing``.
+    """
+
+    def __init__(self, codes: np.ndarray, levels: np.ndarray, missing: int | None = None) -> None:
         self.shape, self._levels = (len(codes),), levels
-        self.codes = codes
+        self.codes, self.missing = codes, missing
         self.n_states = prod(int(n) ** int(k) for n, k in enumerate(np.bincount(levels)) if k)
 
     def __repr__(self) -> str:
@@ -42,7 +45,10 @@ class Answers(FiniteSupport):
         return self.codes[:, 0]
 
     def contains(self, x: Any) -> Any:
-        return (abs(x[..., None] - self.codes) <= 0).any(-1).all(-1)
+        codes = self.codes
+        if self.missing is not None:
+            codes = np.pad(codes, [(0, 0), (0, 1)], constant_values=self.missing)
+        return (abs(x[..., None] - codes) <= 0).any(-1).all(-1)
 
     def states(self) -> np.ndarray:
         ranks = np.indices(self._levels.tolist()).reshape(self.shape[0], -1).T

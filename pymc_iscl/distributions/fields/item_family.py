@@ -107,8 +107,8 @@ class ItemFamily(FieldFamily):
         """The observation with the median sum score, or any event if there are none."""
         if values is None:
             return self.support.interior_point
-        rows = values.reshape(-1, self.graph.n_sites).astype(int)
-        return rows[np.argsort(self.to_colours(rows).sum(1, int))[len(rows) // 2]]
+        rows = self.to_colours(values.reshape(-1, self.graph.n_sites))
+        return self.from_colours(rows[np.argsort(rows.sum(1, int))[len(rows) // 2]]).astype(int)
 
     def count(self, colours: np.ndarray) -> np.ndarray:
         return self.total(colours[:, None])

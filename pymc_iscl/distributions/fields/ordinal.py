@@ -1,19 +1,24 @@
 """The ordinal Markov random field."""
 
+import logging
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_iscl.distributions.core.family import FamilyDistribution
 from pymc_iscl.distributions.core.labels import Labels, find, is_numbering, last_labels
 from pymc_iscl.distributions.core.observed import for_pymc
-from pymc_iscl.distributions.core.parameters import as_float_tensor, side_by_side
+from pymc_iscl.distributions.core.parameters import as_float_tensor, current_shape, side_by_side
 from pymc_iscl.distributions.fields.categories import codes_of, of_each_item, read_answers
 from pymc_iscl.distributions.fields.items import ItemNetwork
+from pymc_iscl.distributions.fields.missing import most_summable
 from pymc_iscl.distributions.fields.ordinal_family import OrdinalFamily
+
+_log = logging.getLogger("pymc.iscl")
 
 
 def _upper_categories(thresholds: Any, longest: pd.Index) -> Labels:
@@ -25,6 +30,33 @@ def _upper_categories(thresholds: Any, longest: pd.Index) -> Labels:
     if is_count and (find(own, longest[1:]) < 0).any():
         return pd.Index(sorted(own, key=float), name="id")
     return longest[1:]
+
+
+def _with_gaps(name: str, data: np.ndarray, categories: list[pd.Index], are_alike: bool) -> dict:
+    """The arguments for data with missing answers: summed out if that is quick, or imputed.
+
+    Rows that ``are_alike`` have no parameters or coords of their own.
+    """
+    codes, n_missing = [codes_of(each) for each in categories], np.isnan(data).sum(-1)
+    if are_alike and data.ndim == 2 and (is_empty := n_missing == len(codes)).any():
+        _log.warning(
+            f"{name}: {is_empty.sum()} of {len(data)} rows have no answer at all. They say nothing "
+            "about the parameters, and are left out."
+        )
+        data, n_missing = data[~is_empty], n_missing[~is_empty]
+    if not n_missing.any():
+        return {"typical": data, "observed": data}
+    if (most := most_summable(n_missing.ravel(), max(map(len, codes)))) < n_missing.max():
+        _log.warning(
+            f"{name}: the missing answers are imputed, which is slow, and rules out fit and LOO. "
+            f"They would be summed out exactly without the {(n_missing > most).sum()} rows that "
+            f"lack more than {most}: data.dropna(thresh={len(codes) - most})."
+        )
+        complete = np.where(np.isnan(data), [each[0] for each in codes], data)
+        return {"typical": complete, "observed": for_pymc(data, data, complete)}
+    missing = min(0, *map(min, codes)) - 1
+    coded = np.nan_to_num(data, nan=missing)
+    return {"typical": coded, "observed": coded, "missing": int(missing)}
 
 
 class OrdinalMRF(FamilyDistribution):
@@ -49,6 +81,7 @@ class OrdinalMRF(FamilyDistribution):
         As for `Ising`. By default all pairs interact.
     **kwargs
         As for any PyMC distribution: ``observed`` (..., d), ``dims``, ``shape`` and so on.
+        Missing answers (NaN) are summed out of the likelihood, or imputed if rows lack many.
     """
 
     def __new__(
@@ -58,8 +91,13 @@ class OrdinalMRF(FamilyDistribution):
         data, items, categories = read_answers(name, observed, categories, kwargs.get("dims"))
         kwargs |= {"items": kwargs.get("items", items), "source": observed}
         if data is not None:
-            complete = np.where(np.isnan(data), [codes_of(each)[0] for each in categories], data)
-            kwargs |= {"typical": complete, "observed": for_pymc(observed, data, complete)}
+            kwargs |= {"typical": data, "observed": for_pymc(observed, data)}
+        if data is not None and np.isnan(data).any() and not isinstance(observed, Variable):
+            j = as_float_tensor(J, 1)
+            j_ndim = 2 if current_shape(j)[-2:] == (len(categories),) * 2 else 1
+            has_rows = as_float_tensor(thresholds, 2).ndim > 2 or j.ndim > j_ndim
+            is_sized = any(kwargs.get(key) is not None for key in ("dims", "shape", "size"))
+            kwargs |= _with_gaps(name, data, categories, not (has_rows or is_sized))
         return super().__new__(cls, name, thresholds, J, categories, *args, **kwargs)
 
     @classmethod
@@ -73,6 +111,7 @@ class OrdinalMRF(FamilyDistribution):
         items: Any = None,
         source: Any = None,
         typical: np.ndarray | None = None,
+        missing: int | None = None,
         **kwargs: Any,
     ) -> TensorVariable:
         """The distribution outside a model. ``items`` names the d items of the data ``source``."""
@@ -93,7 +132,7 @@ class OrdinalMRF(FamilyDistribution):
             )
         own = network.follow(thresholds, "thresholds", _upper_categories(thresholds, longest))
         shared = given[0] < size, network.shares_coupling
-        family = OrdinalFamily(network.pairs, each, network.names, shared)
+        family = OrdinalFamily(network.pairs, each, network.names, shared, typical, missing)
         # Each lowest category takes the 0 that is put before the thresholds.
         cells = np.arange(given[0])[:, None] * given[1] + np.arange(len(longest) - 1) % given[1]
         index = np.zeros(family.n_fields, dtype=int)

@@ -81,7 +81,9 @@ class Problem:
         """Why no method applies that works on observations; empty if they may."""
         latent = [rv for rv in self.model.free_RVs if not is_imputed(rv)]
         hidden = {var for var in ancestors(self.others + latent) if term_of(var)}
-        if not self.terms or hidden - set(self.terms):
+        families = [family for rv in self.terms if (family := rv.owner.op.term.family)]
+        has_gaps = any(family.missing is not None for family in families)
+        if not self.terms or hidden - set(self.terms) or has_gaps:
             return (
                 "it needs every unnormalised term to be observed directly: not latent, not partly "
                 "missing and not inside a mixture"

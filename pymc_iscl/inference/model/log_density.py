@@ -196,7 +196,8 @@ class LogDensity:
         replacements = {}
         for marker, source, nudge in zip(self.markers, sources, self._nudges, strict=True):
             [old], (value, *params) = marker.outputs, marker.inputs[2:]
-            pointwise, total = source.logp(value, source.bound.term.own_params(params), nudge)
+            logp = source.logp(value, source.bound.term.own_params(params), nudge)
+            pointwise, total = marker.op.term.with_missing(logp, value, params)
             replacements[old] = marker.op(pt.specify_shape(pointwise, old.type.shape), total)
         factors = replace_vars_in_graphs(self._factors, replacements)
         self._pointwise = [
