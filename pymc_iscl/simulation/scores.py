@@ -5,15 +5,23 @@ A site's conditional depends on the others only through its rest score, the sum 
 colour over its neighbours. That is kept up to date, so a site that stays as it is costs no sum.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
+from scipy.special import logit
 
-from pymc_iscl.numerics.random import inlined, streams, uniform
+from pymc_iscl.numerics.random import hot_loop, inlined, streams, uniform
 from pymc_iscl.simulation.colouring import Graph, join
 
 # While a rest score moves a log chance by less than this, its powers neither overflow nor revive
 # a weight that has underflowed.
 _MAX_TILT = 300.0
+# To update a row this short costs less than a branch that cannot be predicted.
+_SHORT_ROW = 128
+# The logits of the ends of equal parts of (0, 1). They nearly always spare a logarithm.
+_N_PARTS = 512
+_LOGITS = logit(np.linspace(0, 1, _N_PARTS + 1))
 
 
 def is_dense(n_sites: int, n_edges: int) -> bool:
@@ -32,8 +40,8 @@ class ScoreGraph(Graph):
         self.cluster_chance = 1 / (4 + self.degrees.mean() / 4)
 
     def seconds_per_sweep(self, n_colours: int) -> float:
-        row = self.n_sites / 16 if self.is_dense else self.degrees.mean() / 2
-        return 1e-9 * (20 + self.n_sites * (row + (14 if n_colours == 2 else 20 + 2 * n_colours)))
+        row = self.n_sites / 7 if self.is_dense else self.degrees.mean() / 2
+        return 1e-9 * (20 + self.n_sites * (row + (16 if n_colours == 2 else 35 + 2 * n_colours)))
 
     def advance(
         self,
@@ -70,7 +78,7 @@ class ScoreGraph(Graph):
 @inlined
 def _shift(
     rest: np.ndarray,
-    site: int,
+    site: Any,
     step: float,
     pull: np.ndarray,
     offsets: np.ndarray,
@@ -89,13 +97,16 @@ def _shift(
 
 @inlined
 def _draw(
-    site: int, rest: float, field: np.ndarray, weights: np.ndarray, sums: np.ndarray, u: float
+    site: Any, rest: float, field: np.ndarray, weights: np.ndarray, sums: np.ndarray, u: float
 ) -> int:
     """A colour from a site's conditional. ``weights`` is exp(field), scaled to a largest of 1."""
     n_colours, total, chosen = len(sums), 0.0, 0
     if n_colours == 2:
-        # The logarithm does not wait for the site before, as an exponential of the sum would.
-        return int(field[site, 0] - field[site, 1] - np.log((1 - u) / u) < rest)
+        odds, part = field[site, 1] - field[site, 0] + rest, np.uint64(np.int64(u * _N_PARTS))
+        is_above = odds > _LOGITS[part + np.uint64(1)]
+        if (odds > _LOGITS[part]) != is_above:
+            is_above = odds > np.log(u / (1 - u))
+        return int(is_above)
     if abs(rest) * n_colours < _MAX_TILT:
         tilt, power = np.exp(rest), 1.0
         for colour in range(n_colours):
@@ -114,7 +125,30 @@ def _draw(
     return chosen
 
 
-@inlined
+@hot_loop
+def _gibbs(
+    colours: np.ndarray,
+    rest: np.ndarray,
+    pull: np.ndarray,
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    dense: bool,
+    field: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+    backward: bool,
+    stream: np.ndarray,
+) -> None:
+    is_short = dense and len(rest) <= _SHORT_ROW
+    for turn in range(len(colours)):
+        site = np.uint32(len(colours) - 1 - turn if backward else turn)
+        new = _draw(site, rest[site], field, weights, sums, uniform(stream))
+        if is_short | (new != colours[site]):
+            step, colours[site] = 1.0 * new - colours[site], new
+            _shift(rest, site, step, pull, offsets, neighbours, dense)
+
+
+@hot_loop
 def _choose_clusters(
     colours: np.ndarray,
     tops: np.ndarray,
@@ -190,12 +224,19 @@ def _advance(
         for record in range(trace.shape[1]):
             for move in range(2 * spacing):
                 if move % 2 == backward:
-                    for turn in range(n_sites):
-                        site = n_sites - 1 - turn if backward else turn
-                        new = _draw(site, rest[site], field, weights, sums, uniform(stream))
-                        if new != colours[site]:
-                            step, colours[site] = 1.0 * new - colours[site], new
-                            _shift(rest, site, step, pull, offsets, neighbours, dense)
+                    _gibbs(
+                        colours,
+                        rest,
+                        pull,
+                        offsets,
+                        neighbours,
+                        dense,
+                        field,
+                        weights,
+                        sums,
+                        backward,
+                        stream,
+                    )
                 elif uniform(stream) < cluster_chance:
                     _choose_clusters(
                         colours, tops, edges, coupling, field, middle, parent, chosen, stream

@@ -52,7 +52,7 @@ def test_fit_maximises_the_likelihood_of_what_was_answered(rng):
         with pytest.raises(iscl.ISCLError, match="not partly missing"):
             iscl.fit("pseudo-likelihood")
     np.testing.assert_allclose(estimate.params["J"], best.x[6:], atol=1e-3)
-    assert estimate.log_likelihood == pytest.approx(-best.fun)
+    np.testing.assert_allclose(estimate.params["thresholds"].ravel(), best.x[:6], atol=1e-3)
 
 
 def test_rows_with_too_many_gaps_are_imputed(rng, caplog):
@@ -62,6 +62,8 @@ def test_rows_with_too_many_gaps_are_imputed(rng, caplog):
         iscl.OrdinalMRF("y", np.zeros(4), 0.1, observed=data)
     assert "without the 1 rows that lack more than 2: data.dropna(thresh=8)" in caplog.text
     assert value_of(model["y_unobserved"].shape) == 10
-    point, _ = iscl.LatentGibbs([model["y_unobserved"]], model=model, rng=1).step(model.initial_point())
+    point, _ = iscl.LatentGibbs([model["y_unobserved"]], model=model, rng=1).step(
+        model.initial_point()
+    )
     assert set(point["y_unobserved"]) <= {1, 2, 3, 4, 5}
     assert point["y_unobserved"].mean() > 4

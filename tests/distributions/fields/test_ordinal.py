@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.special import logsumexp, softmax
 
 import pymc_iscl as iscl
+from pymc_iscl.extending import check_family
 from tests.frequencies import assert_frequencies, assert_pseudo_likelihood, last_events, repeated
 from tests.helpers import value_of
 
@@ -71,6 +72,12 @@ def test_an_averaged_record_is_the_mean_of_every_sweep(make):
     last, means = term.family.averaged().run(states, eta, 2, 20, seed=1)
     np.testing.assert_allclose(means, every.reshape(3, 2, 20, -1).mean(2))
     np.testing.assert_array_equal(last, ends)
+
+
+@pytest.mark.parametrize("name", ["mixed levels", "a path, all shared"])
+def test_the_family_passes_the_checks_of_any_family(name):
+    _, family, eta = variable(*CASES[name])
+    check_family(family, eta + 0.1)
 
 
 def test_missing_answers_are_redrawn_from_their_conditional():
