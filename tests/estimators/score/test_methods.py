@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import pymc_iscl as iscl
+from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.errors import UnsupportedError
 from pymc_iscl.estimators import KSD, SteinDensityRatio
 from pymc_iscl.supports import Interval, Real, Sphere
@@ -110,9 +111,7 @@ def test_ksd_is_the_u_statistic(support, rng):
         return field @ pt.grad(f, x) + f * (field @ (mean - x) - on_sphere * x[j])
 
     kernel = (1 + ((u - v) ** 2).sum() / 0.49) ** -0.5
-    pair = iscl.graphs.ArrayFunction(
-        [u, v], [sum(stein(stein(kernel, u, j), v, j) for j in (0, 1))]
-    )
+    pair = ArrayFunction([u, v], [sum(stein(stein(kernel, u, j), v, j) for j in (0, 1))])
     expected = sum(pair(a, b)[0] for a in y for b in y if (a != b).any()) / 6
     options = {"observed": y, "support": support, "signature": "(d)->(d)"}
     cost = iscl.cost(KSD(0.7), lambda x, m: -((x - m) ** 2).sum() / 2, mean, **options)

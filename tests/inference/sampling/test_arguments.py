@@ -35,7 +35,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize(("message", "arguments"), MISTAKES.items(), ids=MISTAKES)
 def test_a_mistake_raises_before_any_work(message, arguments, monkeypatch):
-    monkeypatch.setattr("pymc_iscl.inference.objective.LogDensity.__init__", None)
+    monkeypatch.setattr("pymc_iscl.inference.model.log_density.LogDensity.__init__", None)
     with pytest.raises((ValueError, TypeError, iscl.ISCLError), match=message):
         iscl.sample(model=normal(), **arguments)
 
