@@ -31,6 +31,9 @@ from pymc_iscl.term import FamilyTerm, Term
 # Fewer statistics cost little, and a larger span or basis costs too much to find.
 _FEWEST, _MAX_RANK, _MAX_ENTRIES = 8, 512, 2**24
 
+# Chains with so few statistics are quicker than an exact sum that takes so many seconds a gradient.
+_FEW, _SLOW_SUM = 12, 1e-3
+
 _INSIDE = CheckAndRaise(
     UnsupportedError,
     "The natural parameters have left the span to which their statistics were reduced. If the "
@@ -172,10 +175,12 @@ def reduced(
     ``params`` are graphs of the model's variables, and ``point`` has a value of each of those.
     """
     term, split = bound.term, None
-    if not term.needs_chains or not (term.family or (split := bound.split)):
+    is_slow = term.family is not None and term.family.exact_seconds > _SLOW_SUM
+    if not (term.needs_chains or is_slow) or not (term.family or (split := bound.split)):
         return term
     size = split.size if split else len(term.typical)
-    most, rows = min(size // 2, _MAX_RANK, _MAX_ENTRIES // size), bound.rows.select(params)
+    most = min(size // 2, _MAX_RANK if term.needs_chains else _FEW, _MAX_ENTRIES // size)
+    rows = bound.rows.select(params)
     inputs = list(explicit_graph_inputs(rows))
     if size < _FEWEST or sum(point[var].size for var in inputs) > most * bound.rows.n_rows:
         return term

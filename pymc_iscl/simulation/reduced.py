@@ -21,7 +21,7 @@ class ReducedFamily(Family):
     """
 
     def __init__(self, whole: Family, span: Span) -> None:
-        self.whole, self.basis, self.support = whole, span.basis, whole.support
+        self.whole, self.span, self.basis, self.support = whole, span, span.basis, whole.support
         self.names = [whole.names[pivot] for pivot in span.pivots]
         self.seconds_per_sweep, self.is_finite = whole.seconds_per_sweep, whole.is_finite
         self.is_thread_safe, self.is_vectorised = whole.is_thread_safe, whole.is_vectorised
@@ -58,6 +58,10 @@ class ReducedFamily(Family):
             states, whole = self.whole.run(states, [eta], count, spacing, seed, tune)
             records[:, block] = whole @ self.basis.T
         return list(states), records
+
+    def averaged(self) -> Simulator | None:
+        whole = self.whole.averaged()
+        return ReducedFamily(whole, self.span) if isinstance(whole, Family) else None
 
     def base(self, events: Sequence[Any]) -> tuple[np.ndarray, float]:
         """Only a start: the span may hold no eta whose log Z is known, and `path` leaves it."""

@@ -131,6 +131,16 @@ def test_the_statistics_follow_the_span_of_all_possible_fields(field, rank):
     assert len(normaliser_of(lambda: (field(), normal("J"))).term.typical) == rank + 1
 
 
+@pytest.mark.parametrize(("size", "route"), [(12, "ExactNormaliser"), (25, "MCMCNormaliser")])
+def test_covariates_leave_the_route_as_a_constant_field_has_it(size, route, rng):
+    for field in (normal, lambda: X[:size] @ normal(size=2)):
+        with pm.Model() as model:
+            iscl.Ising(
+                "y", field(), normal("J"), edges=EDGES[EDGES.max(1) < size], observed=Y[:size]
+            )
+        assert type(LogDensity(model, "posterior", rng).normalisers[0]).__name__ == route
+
+
 def test_observations_of_one_group_share_a_row():
     group = np.arange(30) % 2
 
