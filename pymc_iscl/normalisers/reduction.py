@@ -175,8 +175,8 @@ def reduced(
     ``params`` are graphs of the model's variables, and ``point`` has a value of each of those.
     """
     term, split = bound.term, None
-    is_slow = term.family is not None and term.family.exact_seconds > _SLOW_SUM
-    if not (term.needs_chains or is_slow) or not (term.family or (split := bound.split)):
+    is_slow = term.needs_chains or (term.family and term.family.exact_seconds > _SLOW_SUM)
+    if not is_slow or not (term.family or (split := bound.split)):
         return term
     size = split.size if split else len(term.typical)
     most = min(size // 2, _MAX_RANK if term.needs_chains else _FEW, _MAX_ENTRIES // size)

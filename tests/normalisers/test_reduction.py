@@ -141,6 +141,13 @@ def test_covariates_leave_the_route_as_a_constant_field_has_it(size, route, rng)
         assert type(LogDensity(model, "posterior", rng).normalisers[0]).__name__ == route
 
 
+def test_a_large_lattice_has_a_statistic_for_each_coefficient(rng):
+    edges, x = lattice_edges(np.ones((50, 50), bool), False), rng.normal(size=(2500, 3))
+    with pm.Model() as model:
+        iscl.Ising("y", x @ normal(size=3), normal("J"), edges=edges, observed=x[:, 0] > 0)
+    assert len(LogDensity(model, "posterior", rng).normalisers[0].term.typical) == 4
+
+
 def test_observations_of_one_group_share_a_row():
     group = np.arange(30) % 2
 
