@@ -16,6 +16,10 @@ class Support(ABC):
     shape: tuple[int, ...]
     dtype = "int64"
 
+    def __repr__(self) -> str:
+        # A saved pool is matched by this text, so it must not hold an address.
+        return f"{type(self).__name__}({self.shape})"
+
     @property
     def argument_dtype(self) -> str:
         """The dtype in which ``log_phi`` receives an observation."""
