@@ -169,7 +169,7 @@ class FamilyTerm(Term):
 
         size = len(family.names)
         self._family, self.start = family, start
-        self._statistics = StatisticsOf(family.statistics, family.support.shape, size)
+        self._statistics = StatisticsOf(family.statistics, family.support, size)
         eta = pt.tensor(dtype="float64", shape=(size,))
         energy = Energy(log_phi, [eta], Signature((1,), 1), (size,), "float64")
         super().__init__(energy, Statistics(size), None, self.reduce(self.typical_value))

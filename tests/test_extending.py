@@ -4,14 +4,20 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pymc as pm
 import pytest
+from scipy.special import logsumexp
 
 import pymc_iscl as iscl
 from pymc_iscl import ergm
-from pymc_iscl.extending import check_family
+from pymc_iscl.extending import FamilyDistribution, check_family, evaluate
 
 ALWAYS = {"seeding", "run against itself"}
 EXACT = ALWAYS | {"run", "base", "redraw", "changes"}
+
+
+class Outsider(FamilyDistribution):
+    pass
 
 
 def binomials(eta, size, rng):
@@ -37,6 +43,12 @@ FAMILIES = {
         [0.3, -0.5, 0.2, 0.6, -0.7, 0.4],
         None,
         EXACT | {"exact_log_z"},
+    ),
+    "ordinal": (
+        lambda: family_of(iscl.OrdinalMRF.dist(np.zeros((3, 2)), np.zeros(3))),
+        [0.3, -0.5, 0.2, -0.6, -0.7, -0.4, 0.3, -0.2, 0.25],
+        None,
+        EXACT,
     ),
     "undirected": (
         lambda: network([ergm.edges(), ergm.triangle()], nodes=5),
@@ -69,6 +81,19 @@ FAMILIES = {
 def test_our_families_pass(name):
     build, eta, event, expected = FAMILIES[name]
     assert set(check_family(build(), eta, event)) == expected
+
+
+@pytest.mark.parametrize("name", ["Potts", "Ising", "undirected"])
+def test_a_value_outside_the_support_has_no_density(name):
+    """Otherwise PyMC's Metropolis, which moves a family without `redraw`, would wander off."""
+    build, eta, *_ = FAMILIES[name]
+    family = build()
+    values = family.all_values()[:3].copy()
+    values[1:].reshape(2, -1)[:, 1] = 7, -2
+    [event] = family.to_events(values[:1])
+    logp = evaluate(pm.logp(Outsider.dist(eta, family=family, typical=event), values))
+    exact = family.statistics(family.all_values()) @ eta
+    np.testing.assert_allclose(logp, [exact[0] - logsumexp(exact), -np.inf, -np.inf])
 
 
 def run_with(params=lambda p: p, seed=lambda s: s):

@@ -9,15 +9,21 @@ from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Variable
 
 from pymc_iscl.backend.ops import InPython
+from pymc_iscl.supports import Support
 
 
 class StatisticsOf(InPython):
-    """Maps values (..., *shape) to statistics (..., size), by a function of (n, *shape)."""
+    """Maps values (..., *shape) to statistics (..., size), by a function of (n, *shape).
+
+    In a graph, the statistics of a value outside the support are NaN.
+    """
 
     def __init__(
-        self, function: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...], size: int
+        self, function: Callable[[np.ndarray], np.ndarray], support: Support, size: int
     ) -> None:
-        self.function, self.shape, self.size = function, shape, size
+        self.function, self.support, self.shape, self.size = function, support, support.shape, size
+        # NUTS asks at every step, and a latent value changes only between its trajectories.
+        self._last = np.empty(0), np.empty(0)
 
     def make_node(self, values: Variable) -> Apply:
         batch = values.type.shape[: values.ndim - len(self.shape)]
@@ -29,7 +35,14 @@ class StatisticsOf(InPython):
         return np.asarray(statistics, dtype=float).reshape(*batch, self.size)
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
-        outputs[0][0] = self.evaluate(inputs[0])
+        [values], (last, statistics) = inputs, self._last
+        if not np.array_equal(values, last):
+            inside = self.support.contains(values)
+            statistics = np.full((*inside.shape, self.size), np.nan)
+            if inside.any():
+                statistics[inside] = self.evaluate(values[inside])
+            self._last = values.copy(), statistics
+        outputs[0][0] = statistics.copy()
 
     def infer_shape(self, node: Apply, shapes: list[tuple]) -> list[tuple]:
         return [(*shapes[0][: len(shapes[0]) - len(self.shape)], self.size)]
