@@ -46,9 +46,9 @@ FAMILIES = {
     ),
     "ordinal": (
         lambda: family_of(iscl.OrdinalMRF.dist(np.zeros((3, 2)), np.zeros(3))),
-        [0.3, -0.5, 0.2, -0.6, -0.7, -0.4, 0.3, -0.2, 0.25],
+        [0.1, 0.3, -0.5, -0.1, 0.2, -0.6, 0.2, -0.7, -0.4, 0.3, -0.2, 0.25],
         None,
-        EXACT,
+        EXACT | {"exact_log_z"},
     ),
     "undirected": (
         lambda: network([ergm.edges(), ergm.triangle()], nodes=5),
@@ -80,7 +80,9 @@ FAMILIES = {
 @pytest.mark.parametrize("name", FAMILIES)
 def test_our_families_pass(name):
     build, eta, event, expected = FAMILIES[name]
-    assert set(check_family(build(), eta, event)) == expected
+    family = build()
+    expected = expected | {"averaged"} if family.averaged() else expected
+    assert set(check_family(family, eta, event)) == expected
 
 
 @pytest.mark.parametrize("name", ["Potts", "Ising", "undirected"])

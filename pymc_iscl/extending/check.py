@@ -143,6 +143,10 @@ def check_family(
     high, low = ((weights * centred)[i::2].mean(1) / weights[i::2].mean() for i in (0, 1))
     _require_zero_mean(high - low, "run does not follow each chain's eta as exp(eta . T) does")
 
+    if averaged := family.averaged():
+        means = averaged.run(states, [etas], _RECORDS, spacing, int(rng.integers(2**62)))[1]
+        _require_zero_mean(means.mean(1) - records.mean(1), "averaged disagrees with run")
+        checked.append("averaged")
     events = family.events(states)[::2]
     if values is not None:
         exact = family.statistics(values)
