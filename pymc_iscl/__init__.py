@@ -9,6 +9,7 @@ from pymc_iscl.distributions.fields.ising import Ising
 from pymc_iscl.distributions.fields.ordinal import OrdinalMRF
 from pymc_iscl.distributions.fields.potts import Potts
 from pymc_iscl.distributions.log_partition import log_partition
+from pymc_iscl.distributions.spike_and_slab import SpikeAndSlab
 from pymc_iscl.distributions.strauss import Strauss
 from pymc_iscl.distributions.unnormalized import Unnormalized
 from pymc_iscl.errors import ISCLError
@@ -46,6 +47,7 @@ __all__ = [
     "OrdinalMRF",
     "Pool",
     "Potts",
+    "SpikeAndSlab",
     "Strauss",
     "Unnormalized",
     "compare_estimates",

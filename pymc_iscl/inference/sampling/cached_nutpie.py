@@ -86,12 +86,12 @@ def _compile(variables: Variables, logp: Variable, data: list[Variable]) -> Func
         return pm.compile([flat, *data], outputs, mode="NUMBA", on_unused_input="ignore")
 
 
-def compile_density(variables: Variables) -> Density:
+def compile_density(variables: Variables, logp: Variable | None = None) -> Density:
     """The log posterior, and its gradient in the continuous variables, at a flat point (P,).
 
-    It releases the GIL.
+    ``logp`` is another graph in place of the model's. The function releases the GIL.
     """
-    [logp] = unambiguous([variables.model.logp()])
+    [logp] = unambiguous([variables.model.logp() if logp is None else logp])
     # Behind the markers stand pointwise values, whose constants may take long to compute.
     logp, values = _hoist_data(without_markers(logp))
     data, shapes = list(values), [value.shape for value in variables.split(variables.initial)]

@@ -18,6 +18,8 @@ from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.arguments import rebuilt
 from pymc_iscl.inference.sampling.cached_nutpie import ARGUMENTS, finished, nudged, sample_directly
+from pymc_iscl.inference.sampling.sparse.density import separable_priors
+from pymc_iscl.inference.sampling.sparse.step import sparse_step
 from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator
 
@@ -122,6 +124,10 @@ def run_nuts(
     options["initvals"] = _with_start(start, kwargs.get("initvals"))
     if kwargs.get("step") is not None:
         options["step"] = rebuilt(kwargs["step"])
+    elif sampler == "pymc" and separable_priors(model):
+        nuts |= {key: options.pop(key) for key in _ANY_METRIC & options.keys()}
+        options["step"], nuts = sparse_step(model, start, rng, **nuts), {}
+        options["tune"] = _TUNE if kwargs.get("tune") is None else kwargs["tune"]
     elif root is not None and model.discrete_value_vars and _ANY_METRIC.issuperset(nuts):
         moved = root[Variables(model, rng).continuous]
         # PyMC does not adapt this metric, so it must cover every variable.

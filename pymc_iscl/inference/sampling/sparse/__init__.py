@@ -1,0 +1,1 @@
+"""The sampler of models with `SpikeAndSlab` priors."""
