@@ -14,6 +14,7 @@ from pymc_iscl.inference.adaptation.check import as_group, check_draws, flat_dra
 from pymc_iscl.inference.adaptation.refine import precision_error
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.provenance import check_result, model_of
+from pymc_iscl.inference.sampling.sparse.record import with_meaningful_r_hat
 
 # ArviZ's thresholds, which also allow no divergence.
 _MAX_R_HAT, _ESS_PER_CHAIN = 1.01, 100
@@ -191,7 +192,7 @@ def diagnose(
         if not z_error <= tolerance:
             problems.append(f"The error of Zhat is too large. {remedy}")
 
-    posterior = idata["posterior"].to_dataset()
+    posterior = with_meaningful_r_hat(idata)
     if "iscl" in idata.children:
         free = list(idata["iscl/start"] if "start" in idata["iscl"].children else ())
     else:

@@ -11,6 +11,7 @@ import xarray as xr
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_iscl.arguments import DEFAULT_TOLERANCE, check_tolerance, generator
+from pymc_iscl.distributions.core.spike_and_slab import spikes_and_slabs
 from pymc_iscl.estimators.registry import with_options
 from pymc_iscl.inference.adaptation.adapt import adapt
 from pymc_iscl.inference.adaptation.check import flat_draws
@@ -24,6 +25,7 @@ from pymc_iscl.inference.sampling.arguments import Start, by_chain, checked, ove
 from pymc_iscl.inference.sampling.generalised import sample_generalised
 from pymc_iscl.inference.sampling.loop import pilot_run, run_until_accurate
 from pymc_iscl.inference.sampling.nuts import with_more_chains
+from pymc_iscl.inference.sampling.sparse.record import prior_inclusion, with_meaningful_r_hat
 from pymc_iscl.inference.steps.leaps import with_leaps
 from pymc_iscl.simulation.workers import workers
 
@@ -194,10 +196,14 @@ def sample(
     first = _as_group(model, posterior, point, initvals)
     first.attrs = {"method": "initvals" if kwargs.get("initvals") else label}
     idata["iscl/start"] = first
+    for parts in spikes_and_slabs(model):
+        idata[f"iscl/inclusion/{parts.name}"] = prior_inclusion(model, parts, rng)
     if kwargs.get("compute_convergence_checks", True) and not kwargs.get("quiet"):
+        judged = idata.copy()
+        judged["posterior"] = with_meaningful_r_hat(idata)
         # Some entries of a hidden field never change, which makes their r_hat 0 / 0.
         with np.errstate(invalid="ignore", divide="ignore"):
-            log_warnings(run_convergence_checks(idata, model))
+            log_warnings(run_convergence_checks(judged, model))
     if kwargs.get("var_names") is not None:
         idata["posterior"] = posterior[list(kwargs["var_names"])]
     return idata

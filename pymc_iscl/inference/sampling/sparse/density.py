@@ -16,7 +16,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.shape import Shape
 
 from pymc_iscl.backend.evaluate import without_dims
-from pymc_iscl.distributions.spike_and_slab import Parts, spikes_and_slabs
+from pymc_iscl.distributions.core.spike_and_slab import Parts, spikes_and_slabs
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.cached_nutpie import compile_density
 from pymc_iscl.inference.sampling.metric import Density

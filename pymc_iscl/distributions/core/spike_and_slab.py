@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point
 from pymc.distributions.shape_utils import (
     change_dist_size,
     convert_dims,
@@ -26,10 +25,12 @@ class IndicatorRV(BernoulliRV):
     """Whether an entry is in its slab."""
 
 
-@_support_point.register(IndicatorRV)
-def _all_included(op: IndicatorRV, rv: TensorVariable, rng: Any, size: Any, p: Any) -> Any:
-    # The mode is then sought with every entry free, which is where each has a curvature.
-    return pt.full(rv.shape, p > 0, rv.dtype)
+class _Indicator(pm.Bernoulli):
+    rv_op = IndicatorRV()
+
+    def support_point(rv: Any, size: Any, p: Any) -> Any:
+        # The mode is then sought with every entry free, which is where each has a curvature.
+        return pt.full(rv.shape, p > 0, rv.dtype)
 
 
 class Parts(NamedTuple):
@@ -92,9 +93,6 @@ def SpikeAndSlab(
         shape = shape_from_dims(convert_dims(dims), model)
     else:
         shape = pt.broadcast_shape(slab, p)
-    _, indicator = IndicatorRV()(
-        p, size=shape, rng=pt.random.shared_rng(seed=None), return_next_rng=True
-    )
-    included = model.register_rv(indicator, name + INCLUDED, dims=dims)
+    included = _Indicator(name + INCLUDED, p, shape=shape, dims=dims)
     weights = model.register_rv(change_dist_size(slab, shape), name + SLAB, dims=dims)
     return pm.Deterministic(name, pt.switch(included, weights, 0.0), dims=dims)
