@@ -16,7 +16,8 @@ def _record(idata: xr.DataTree, name: str | None, model: pm.Model | None) -> tup
     records = recorded(idata) if isinstance(idata, xr.DataTree) else {}
     priors = {}
     if not records:
-        priors = {parts.name: parts for parts in spikes_and_slabs(model := model_of(idata, model))}
+        model = model_of(idata, model)
+        priors = {parts.name: parts for parts in spikes_and_slabs(model)}
     names = [each for each in records or priors if each in idata["posterior"]]
     if name is None and len(names) == 1:
         [name] = names

@@ -7,6 +7,7 @@ most of our models, longer than all the rest.
 import logging
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from pymc_iscl.distributions.core.marker import without_markers
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.metric import Density, Whitening
 from pymc_iscl.inference.sampling.posterior import posterior_at
+from pymc_iscl.inference.sampling.transport import Effects, Transport
 
 # Whole numbers up to this many are taken for a shape or an index, which the compiler should see.
 _FEW = 8
@@ -149,11 +151,28 @@ def finished(idata: xr.DataTree, name: str) -> xr.DataTree:
     return idata.isel(chain=np.flatnonzero(lengths >= length), missing_dims="ignore")
 
 
+def _coordinates(
+    variables: Variables, start: np.ndarray, root: np.ndarray | None, effects: list[Effects]
+) -> tuple[np.ndarray, Density, Callable[[np.ndarray], np.ndarray]]:
+    """The start and the density in the sampler's variables, and the way back from those."""
+    chart: Transport | Whitening
+    if effects and np.isfinite((chart := Transport(variables, effects, start)).first).all():
+        first, density = chart.first, compile_density(variables, chart.logp)
+    elif root is not None:
+        chart = Whitening(start, root)
+        first, density = np.zeros(len(start)), chart.pulled_back(compile_density(variables))
+    else:
+        return start, compile_density(variables), np.asarray
+    # nutpie's first metric comes from the slopes at the start, which at a mode are noise.
+    return first + _ASIDE * np.isfinite(density(first + _ASIDE)[0]), density, chart.points
+
+
 def sample_directly(
     model: pm.Model,
     start: dict[str, np.ndarray],
     rng: np.random.Generator,
-    root: np.ndarray | None = None,
+    root: np.ndarray | None,
+    effects: list[Effects],
     *,
     draws: int = 1000,
     tune: int | None = None,
@@ -179,12 +198,7 @@ def sample_directly(
     if not quiet:
         _log.info(f"NUTS[nutpie]: {model.free_RVs}")
     variables = Variables(model, rng)
-    first, density = variables.flat(start), compile_density(variables)
-    whitening = None if root is None else Whitening(first, root)
-    if whitening:
-        first, density = np.zeros(len(first)), whitening.pulled_back(density)
-        # nutpie's first metric comes from the slopes at the start, which at a mode are noise.
-        first += _ASIDE * np.isfinite(density(first + _ASIDE)[0])
+    first, density, to_points = _coordinates(variables, variables.flat(start), root, effects)
     first = np.where(density(first)[1] == 0, nudged(first), first)
     compiled = from_pyfunc(
         ndim=len(first),
@@ -211,8 +225,7 @@ def sample_directly(
             **{("maxdepth" if key == "max_treedepth" else key): v for key, v in nuts.items()},
         )
     elapsed, idata = time.time() - began, finished(idata, "point")
-    points = idata["posterior"]["point"].values
-    points = whitening.points(points) if whitening else points
+    points = to_points(idata["posterior"]["point"].values)
     stats = idata["sample_stats"].to_dataset()
     idata["sample_stats"] = stats.assign_coords(chain=range(len(points)))
     idata["posterior"] = posterior_at(variables, points, var_names)

@@ -20,6 +20,7 @@ from pymc_iscl.inference.sampling.arguments import rebuilt
 from pymc_iscl.inference.sampling.cached_nutpie import ARGUMENTS, finished, nudged, sample_directly
 from pymc_iscl.inference.sampling.sparse.density import separable_priors
 from pymc_iscl.inference.sampling.sparse.step import sparse_step
+from pymc_iscl.inference.sampling.transport import scaled_effects
 from pymc_iscl.normalisers.base import Normaliser
 from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator
 
@@ -91,8 +92,10 @@ def run_nuts(
 
     It is the metric of a model that is too large for nutpie to learn one.
     """
+    # Only a model whose curvature could be measured can afford a dense map of its effects.
+    effects = scaled_effects(model) if isinstance(root, np.ndarray) else []
     if not isinstance(root, np.ndarray) or root.shape[1] <= _LOW_RANK_SIZE:
-        root = None
+        root, effects = None, effects if any(each.is_local for each in effects) else []
     sampler, options = _sampler(model, kwargs), kwargs.copy()
     nuts = options["nuts"] = dict(kwargs.get("nuts") or {})
     options.pop("compute_convergence_checks", None)
@@ -105,11 +108,10 @@ def run_nuts(
     if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
-        tune: Any = (
-            {"tune": _SHORT_TUNE} if root is not None and options.get("tune") is None else {}
-        )
+        is_short = root is not None and not effects and options.get("tune") is None
         try:
-            return sample_directly(model, start, rng, root, **(options | tune))
+            direct = options | {"tune": _SHORT_TUNE} if is_short else options
+            return sample_directly(model, start, rng, root, effects, **direct)
         except MissingNameError as error:
             warnings.warn(f"{error} Until then, sampling is slower.", stacklevel=1)
 
