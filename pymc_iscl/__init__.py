@@ -3,13 +3,13 @@
 from pymc_iscl.backend import private as _private  # noqa: F401
 from pymc_iscl.distributions import ergm
 from pymc_iscl.distributions.com_poisson import COMPoisson
+from pymc_iscl.distributions.core.spike_and_slab import SpikeAndSlab
 from pymc_iscl.distributions.ergm import ERGM
 from pymc_iscl.distributions.exponential_family import ExponentialFamily
 from pymc_iscl.distributions.fields.ising import Ising
 from pymc_iscl.distributions.fields.ordinal import OrdinalMRF
 from pymc_iscl.distributions.fields.potts import Potts
 from pymc_iscl.distributions.log_partition import log_partition
-from pymc_iscl.distributions.core.spike_and_slab import SpikeAndSlab
 from pymc_iscl.distributions.strauss import Strauss
 from pymc_iscl.distributions.unnormalized import Unnormalized
 from pymc_iscl.errors import ISCLError

@@ -86,7 +86,7 @@ class Trajectory:
         self.energy, tree = start.energy, _Tree(start, start, origin, 0.0, start.momentum)
         for depth in range(max_depth):
             if self.rng.random() < 0.5:
-                step, tree = -step, tree._replace(first=tree.last, last=tree.first)
+                step, tree = -step, _Tree(tree.last, tree.first, *tree[2:])
             if (later := self._grow(tree.last, step, depth)) is None:
                 break
             has_turned, tree = tree.turns(later), self._joined(tree, later, True)

@@ -47,7 +47,7 @@ def _panels(
             panels = {}
             for place in np.ndindex(array.shape[:-2]):
                 labels = (str(array[d].values[i]) for d, i in zip(array.dims, place, strict=False))
-                panels[" ".join([var_name, *labels])] = array.values[place].T
+                panels[" ".join([str(var_name), *labels])] = array.values[place].T
             if len(panels) > _MAX_PANELS:
                 raise ValueError(
                     f"{var_name} holds {len(panels)} networks. Choose up to {_MAX_PANELS}, with "

@@ -112,6 +112,10 @@ class Family(Simulator):
         """Chains with the same states, which record the mean of T since their last record."""
         return None
 
+    def network(self) -> tuple[Sequence[Any], np.ndarray, np.ndarray] | None:
+        """For `plot_network`: the items, their edges (E, 2), and each edge's place in eta (E,)."""
+        return None
+
     def relabel(self, event: Any, eta: np.ndarray, rng: np.random.Generator) -> Any:
         """The event after a move among its symmetric copies, which frozen chains cannot make."""
         return event

@@ -93,6 +93,13 @@ def SpikeAndSlab(
         shape = shape_from_dims(convert_dims(dims), model)
     else:
         shape = pt.broadcast_shape(slab, p)
+    sizes = pt.empty(shape).type.shape
+    for what, given in (("inclusion", p), ("slab", slab)):
+        own = given.type.shape[::-1]
+        if len(own) > len(sizes) or any(
+            m and n not in (None, 1, m) for n, m in zip(own, sizes[::-1], strict=False)
+        ):
+            raise ValueError(f"{what} has shape {own[::-1]}, but {name} has shape {sizes}.")
     included = _Indicator(name + INCLUDED, p, shape=shape, dims=dims)
     weights = model.register_rv(change_dist_size(slab, shape), name + SLAB, dims=dims)
     return pm.Deterministic(name, pt.switch(included, weights, 0.0), dims=dims)

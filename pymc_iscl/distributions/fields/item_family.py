@@ -103,6 +103,9 @@ class ItemFamily(FieldFamily):
         self.n_fields, self.n_couplings = len(fields), len(self.names) - len(fields)
         self.coupling_of_edge = self.n_fields + np.arange(len(graph.edges)) * (not shares_coupling)
 
+    def network(self) -> tuple[Sequence[Any], np.ndarray, np.ndarray]:
+        return self.items, self.graph.edges, self.coupling_of_edge
+
     def middle_event(self, values: np.ndarray | None) -> np.ndarray:
         """The observation with the median sum score, or any event if there are none."""
         if values is None:

@@ -36,7 +36,10 @@ def _index(draws: xr.DataArray, record: xr.Dataset) -> pd.Index:
     names = list(draws.dims[2:])
     axes = [[(label,) for label in draws.get_index(dim)] for dim in names]
     if "items" in record and draws.get_index(names[-1]).equals(pd.RangeIndex(len(axes[-1]))):
-        names[-1:], axes[-1] = ["item_1", "item_2"], list(map(tuple, record["items"].values.tolist()))
+        names[-1:], axes[-1] = (
+            ["item_1", "item_2"],
+            list(map(tuple, record["items"].values.tolist())),
+        )
     labels = [sum(each, ()) for each in product(*axes)]
     if len(names) > 1:
         return pd.MultiIndex.from_tuples(labels, names=names)

@@ -156,8 +156,8 @@ def _coordinates(
 ) -> tuple[np.ndarray, Density, Callable[[np.ndarray], np.ndarray]]:
     """The start and the density in the sampler's variables, and the way back from those."""
     chart: Transport | Whitening
-    if effects and np.isfinite((chart := Transport(variables, effects, start)).first).all():
-        first, density = chart.first, compile_density(variables, chart.logp)
+    if effects and np.isfinite((moved := Transport(variables, effects, start)).first).all():
+        chart, first, density = moved, moved.first, compile_density(variables, moved.logp)
     elif root is not None:
         chart = Whitening(start, root)
         first, density = np.zeros(len(start)), chart.pulled_back(compile_density(variables))

@@ -114,7 +114,9 @@ class Transport:
         at_start = variables.function([factor, location], simplify=False)(start)
         centred = start.copy()
         centred[own] *= at_start[0]
-        precision, slope = self._likelihood(factor, centred, np.r_[*np.nonzero(rest), *np.nonzero(own)])
+        precision, slope = self._likelihood(
+            factor, centred, np.r_[*np.nonzero(rest), *np.nonzero(own)]
+        )
 
         n_rest, guess = int(rest.sum()), centred[own]
         root = np.linalg.inv(np.linalg.cholesky(precision[:n_rest, :n_rest])).T

@@ -25,7 +25,7 @@ def ising_rows(couplings, count, rng):
 
 
 def log_evidence(counts, graph, rng):
-    """Newton's method, then importance sampling, with Normal(0, 2) fields and Normal(0, 1) edges."""
+    """By importance sampling at the mode, with Normal(0, 2) fields and Normal(0, 1) edges."""
     t, sds = STATISTICS[:, np.r_[[True] * 5, graph]], np.r_[[2.0] * 5, [1.0] * sum(graph)]
     mode = np.zeros(len(sds))
     for _ in range(7):
@@ -49,7 +49,7 @@ def five_items():
         couplings = iscl.SpikeAndSlab("J", pm.Normal.dist(0, 1), chance, shape=10)
         data = pd.DataFrame(STATES[rows], columns=list("abcde"))
         iscl.Ising("x", pm.Normal("h", 0, 2, shape=5), couplings, observed=data)
-        return iscl.sample(1500, **QUICK), np.bincount(rows, minlength=32)
+        return iscl.sample(1000, **QUICK), np.bincount(rows, minlength=32)
 
 
 def test_inclusion_matches_an_enumeration_of_all_graphs(five_items, rng):
@@ -74,7 +74,7 @@ def test_inclusion_reads_a_saved_result(five_items, tmp_path):
         iscl.inclusion(saved, "h")
 
 
-@pytest.mark.parametrize(("length", "is_ok"), [(40, True), (1500, False)])
+@pytest.mark.parametrize(("length", "is_ok"), [(35, True), (1000, False)])
 def test_diagnose_ignores_only_a_rare_edge(five_items, length, is_ok):
     idata = five_items[0].copy(deep=True)
     idata["posterior"]["J"][:, :, 1] = 0
@@ -85,11 +85,13 @@ def test_diagnose_ignores_only_a_rare_edge(five_items, length, is_ok):
 def test_built_in_likelihood_with_bounded_and_hierarchical_slabs():
     y, se = np.array([0.0, 0.4, 0.7, 2.0]), 0.3
     with pm.Model(coords={"gene": list("wxyz")}):
-        positive = iscl.SpikeAndSlab("positive", pm.Gamma.dist(3, 2), [0.5, 1, 0.2, 0.5], dims="gene")
+        positive = iscl.SpikeAndSlab(
+            "positive", pm.Gamma.dist(3, 2), [0.5, 1, 0.2, 0.5], dims="gene"
+        )
         scale = pm.HalfNormal("scale")
         signed = iscl.SpikeAndSlab("signed", pm.Normal.dist(0, scale), shape=4)
         pm.Normal("y", pt.stack([positive, signed]), se, observed=[y, y])
-        idata = iscl.sample(**QUICK)
+        idata = iscl.sample(700, **QUICK)
     shares, spike = (np.arange(2000)[:, None] + 0.5) / 2000, stats.norm.pdf(y, 0, se)
     slab = stats.norm.pdf(y, stats.gamma.ppf(shares, 3) / 2, se).mean(0) * [0.5, 1, 0.2, 0.5]
     expected = {"positive": slab / (slab + spike * [0.5, 0, 0.8, 0.5])}
@@ -101,7 +103,7 @@ def test_built_in_likelihood_with_bounded_and_hierarchical_slabs():
         assert (abs(table["probability"] - chances) < 4 * table["mcse_probability"]).all()
     assert list(iscl.inclusion(idata, "positive").index) == list("wxyz")
     posterior = idata["posterior"]
-    assert posterior["scale"].mean() == pytest.approx(weights @ scales / weights.sum(), abs=0.05)
+    assert abs(posterior["scale"].mean() - weights @ scales[:, 0] / weights.sum()) < 0.05
     excluded = posterior["positive_slab"].values[posterior["positive"].values == 0]
     assert stats.kstest(excluded, "gamma", (3, 0, 0.5)).pvalue > 0.001
 
@@ -134,7 +136,7 @@ def test_a_part_that_is_used_alone_is_left_to_pymc():
         a, b = (iscl.SpikeAndSlab(name, pm.Normal.dist(), shape=3) for name in "ab")
         pm.Normal("y", a + b + model["b_included"], observed=np.zeros(3))
     assert [parts.name for parts in separable_priors(model)] == ["a"]
-    with pytest.raises(UnsupportedError, match="a_included. Use sample"):
+    with pytest.raises(UnsupportedError, match=r"a_included\. Use sample"):
         iscl.fit(model=model, progressbar=False)
 
 

@@ -48,4 +48,7 @@ def test_only_effects_with_an_unknown_scale_are_moved():
         divided = pm.Normal("divided", shape=3) / tau * np.arange(3)
         pm.Normal("y", fixed + nested + divided, observed=np.zeros(3))
     effects = scaled_effects(model)
-    assert {each.value.name: each.is_local for each in effects} == {"nested": True, "divided": False}
+    assert {each.value.name: each.is_local for each in effects} == {
+        "nested": True,
+        "divided": False,
+    }

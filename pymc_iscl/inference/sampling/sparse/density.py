@@ -12,7 +12,7 @@ from pymc.logprob.transforms import CircularTransform
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes, reseed_rngs
 from pytensor.graph import Variable, clone_replace
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape
 
 from pymc_iscl.backend.evaluate import without_dims
@@ -49,6 +49,7 @@ class SparseDensity:
     def __init__(self, variables: Variables, priors: list[Parts]) -> None:
         self.variables, self.priors, model = variables, priors, variables.model
         self._transforms = model.rvs_to_transforms | {parts.slab: None for parts in priors}
+        self._is_transformed = self._transforms != model.rvs_to_transforms
         self._slabs = [model.rvs_to_values[parts.slab] for parts in priors]
         self.entries = self._places([parts.slab for parts in priors])
         self.indicators = self._places([parts.included for parts in priors])
@@ -58,6 +59,8 @@ class SparseDensity:
             self._of_values([p.slab.owner.clone().outputs[p.slab.index] for p in priors])
         )
         self._streams = find_rng_nodes(self._draws)
+        parents = [each for p in priors for each in (p.inclusion, *p.slab.owner.inputs)]
+        self.is_hierarchical = not set(model.free_RVs).isdisjoint(ancestors(parents))
         sizes = [self._places([parts.slab]).size for parts in priors]
         self.is_bounded = np.repeat([self._is_bounded(parts) for parts in priors], sizes)
 
@@ -167,14 +170,17 @@ class SparseDensity:
     def from_model(self, flat: np.ndarray) -> np.ndarray:
         """The point that stands for one of the model's own."""
         included = flat[self.indicators]
-        return self.with_entries(flat, np.where(included, self._natural(flat)[0], 0), included)
+        [values] = self._natural(flat) if self._is_transformed else [flat[self.entries]]
+        return self.with_entries(flat, np.where(included, values, 0), included)
 
     def to_model(self, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A point of the model's own, in which the excluded entries follow their slabs."""
         included = point[self.indicators]
         slabs = np.where(included, point[self.entries], self.draw(point, rng))
-        [values] = self._unconstrained(self.with_entries(point, slabs, included))
-        return self.with_entries(point, values, included)
+        flat = self.with_entries(point, slabs, included)
+        if self._is_transformed:
+            flat[self.entries] = self._unconstrained(flat)[0]
+        return flat
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_compiled"}

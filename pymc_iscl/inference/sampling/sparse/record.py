@@ -20,7 +20,7 @@ def prior_inclusion(model: pm.Model, parts: Parts, rng: np.random.Generator) -> 
         mean, error = (known := evaluate(parts.inclusion)), 0 * known
     else:
         try:
-            draw = pm.compile([], parts.inclusion, random_seed=rng)
+            draw = pm.compile([], parts.inclusion, random_seed=int(rng.integers(2**30)))
             means = [np.mean([draw() for _ in range(_DRAWS)], axis=0) for _ in range(_BATCHES)]
         except NotImplementedError:  # An improper prior gives no odds.
             means = [np.array(np.nan)] * _BATCHES

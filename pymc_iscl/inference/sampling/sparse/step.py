@@ -19,8 +19,8 @@ from pymc_iscl.numerics.no_u_turn import Trajectory
 
 # For each draw: the updates of an entry, on average, if so many blocks can hold them all.
 _SWEEPS, _BLOCKS = 8, 12
-# The share of the blocks that should be accepted.
-_TARGET_CHANCE = 0.5
+# The share of the blocks that should be accepted, and the most sweeps that one may put at stake.
+_TARGET_CHANCE, _LONGEST = 0.5, 2
 # The shares of the warm-up after which the surrogate is measured again.
 _WINDOWS = (0.1, 0.3, 0.6)
 
@@ -120,7 +120,7 @@ class SparseStep(BlockedStep):
 
     def _adapt(self, point: np.ndarray, chance: float) -> None:
         density, self.count = self.density, self.count + 1
-        longest = _SWEEPS * len(density.entries)
+        longest = _LONGEST * len(density.entries)
         self.length = np.clip(self.length * np.exp((chance - _TARGET_CHANCE) / 2), 1, longest)
         self.visited.append(point)
         # A measurement takes a gradient or two for each variable: no more than the window did.

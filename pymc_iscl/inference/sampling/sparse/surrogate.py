@@ -90,9 +90,7 @@ class Surrogate:
     them, as thresholds must follow couplings. What is left of them has the root ``root``.
     """
 
-    def __init__(
-        self, density: SparseDensity, point: np.ndarray, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, density: SparseDensity, point: np.ndarray, rng: np.random.Generator) -> None:
         self.density, entries, others = density, density.entries, density.others
         draws = np.array([density.draw(point, rng) for _ in range(_SLAB_DRAWS)])
         # A normal slab of the same width lends a scale to entries of which the data say nothing.
@@ -114,6 +112,9 @@ class Surrogate:
         self.means = self.reference + with_ridge(bare)[1] @ covariance
         self.sds = np.sqrt(covariance[entries].diagonal())
         self.root = whiten(density, point, axes[:, others])[others]
+        self._fixed: np.ndarray | None = None
+        if not density.is_hierarchical:
+            self._fixed = self.priors(point)
 
     def moved(self, point: np.ndarray, values: np.ndarray, included: np.ndarray) -> np.ndarray:
         """The point with other entries, which the other variables have followed."""
@@ -125,6 +126,8 @@ class Surrogate:
     @np.errstate(all="ignore")
     def priors(self, point: np.ndarray) -> np.ndarray:
         """Their table (5, entries). It is the same wherever `moved` leads from the point."""
+        if self._fixed is not None:
+            return self._fixed
         density, anchor = self.density, self.moved(point, self.reference, 0 * self.reference)
         chance, lower, upper = density.limits(anchor)
         # A parabola through the log slab, where the entry would lie if it were included.
