@@ -81,12 +81,15 @@ def _draw(
     from matplotlib.collections import LineCollection
 
     shown = [i for i in np.lexsort([abs(weights), is_solid]) if weights[i]]
+    # Beyond about one edge for each item they fade, or the weak ones would hide the strong.
+    full = np.sort(abs(weights[shown]))[-len(places) :].min(initial=1)
+    opacity = (abs(weights) / full).clip(0.35, 1) ** 2 * np.where(is_solid, 0.85, 0.5)
     lines = LineCollection(
         list(places[edges[shown]]),
         colors=[_POSITIVE if weights[i] > 0 else _NEGATIVE for i in shown],
         linewidths=0.4 + _WIDEST * abs(weights[shown]),
         linestyles=["solid" if is_solid[i] else "dashed" for i in shown] or "solid",
-        alpha=[0.85 if is_solid[i] else 0.4 for i in shown] or None,  # type: ignore[arg-type]
+        alpha=list(opacity[shown]) or None,  # type: ignore[arg-type]
     )
     axes.add_collection(lines)
     box = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": "0.3"}
@@ -143,7 +146,7 @@ def plot_network(
     least = least if threshold is None else threshold
     weights = draws.mean(1) * (evidence > least)
     if pos is None:
-        places = _layout(size, edges, abs(weights).mean(0))
+        places = _layout(size, edges, (weights**2).mean(0) ** 0.75)
     else:
         places = np.array([pos[item] for item in network.items], float)
 

@@ -20,6 +20,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape
 
 from pymc_iscl.backend.evaluate import is_data, like, without_dims
+from pymc_iscl.distributions.core.marker import without_markers
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.numerics.optimise import whiten
 
@@ -164,7 +165,7 @@ class Transport:
         logp = clone_replace(
             model.logp(owners + model.potentials), self._split(own, self._joined(own) / factor)
         )
-        logp = rewrite_pregrad(logp)
+        logp = rewrite_pregrad(without_markers(logp))
         function = variables.function([logp, *variables.gradients(logp)])
 
         def density(point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -49,7 +49,7 @@ def five_items():
         couplings = iscl.SpikeAndSlab("J", pm.Normal.dist(0, 1), chance, shape=10)
         data = pd.DataFrame(STATES[rows], columns=list("abcde"))
         iscl.Ising("x", pm.Normal("h", 0, 2, shape=5), couplings, observed=data)
-        return iscl.sample(1000, **QUICK), np.bincount(rows, minlength=32)
+        return iscl.sample(1500, **QUICK), np.bincount(rows, minlength=32)
 
 
 def test_inclusion_matches_an_enumeration_of_all_graphs(five_items, rng):
@@ -74,7 +74,7 @@ def test_inclusion_reads_a_saved_result(five_items, tmp_path):
         iscl.inclusion(saved, "h")
 
 
-@pytest.mark.parametrize(("length", "is_ok"), [(35, True), (1000, False)])
+@pytest.mark.parametrize(("length", "is_ok"), [(35, True), (1500, False)])
 def test_diagnose_ignores_only_a_rare_edge(five_items, length, is_ok):
     idata = five_items[0].copy(deep=True)
     idata["posterior"]["J"][:, :, 1] = 0
