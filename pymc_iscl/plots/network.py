@@ -65,8 +65,8 @@ def _layout(size: int, edges: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     import networkx as nx
 
     # A weak pull between all items keeps those without edges in the picture.
-    pulls = np.full((size, size), 0.5 / size)
-    pulls[*edges.T] = pulls[*edges.T[::-1]] = 0.5 / size + strengths / (strengths.max() or 1)
+    pulls = np.full((size, size), 0.1 / size)
+    pulls[*edges.T] = pulls[*edges.T[::-1]] = 0.1 / size + size * strengths / (strengths.sum() or 1)
     wanted = np.array(list(nx.spring_layout(nx.Graph(pulls), iterations=300, seed=0).values()))
     turns = np.arange(size) + 0.5
     seats = np.sqrt(turns / size) * np.exp(1j * np.pi * (3 - 5**0.5) * turns)
