@@ -1,4 +1,4 @@
-"""Recognise an energy as an Ising or Potts model, and borrow the sampler of those."""
+"""Recognise an energy as an Ising, Potts or ordinal model, and borrow the sampler of those."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from pymc_iscl.simulation.colouring import MAX_COLOURS, Graph
 from pymc_iscl.simulation.kernels.bases import Base, IndependentSites
 from pymc_iscl.simulation.kernels.sites import DiscreteWalk, SiteKernel
 from pymc_iscl.simulation.kernels.walk import Chain, Heat, Walk
+from pymc_iscl.simulation.scores import ScoreGraph, is_dense
 from pymc_iscl.supports import Discrete
 
 # The search for edges gives up past this many sites, summed over the events of one round.
@@ -93,17 +94,23 @@ class Pairwise:
             return None
         if (edges := _find_edges(score, size, noise)) is None:
             return None
-        coupling = _interactions(features, size, 1, edges) / 2
+        coupling = _interactions(features, size, 1, edges)
         sites, colours = np.divmod(np.arange(size * n_values), n_values)
+        field = _painted(features, size, 1, sites[:, None], colours)
         # Painting one site also breaks its agreement with each neighbour.
         ends = np.ones(edges.size), (edges.ravel(), np.arange(edges.size) // 2)
-        broken = (sparse.csr_array(ends, shape=(size, len(edges))) @ coupling)[sites]
-        field = (
-            _painted(features, size, 1, sites[:, None], colours) + broken * (colours > 0)[:, None]
-        )
-        model = cls(Graph(size, edges), coupling, sparse.csr_array(field))
-        offsets = model.graph.log_phi(probes, *model.potentials(weights[None])) - expected @ weights
-        return model if np.ptp(offsets) <= size * noise else None
+        broken = (sparse.csr_array(ends, shape=(size, len(edges))) @ coupling / 2)[sites]
+        agreement = sparse.csr_array(field + broken * (colours > 0)[:, None])
+        # With two values both forms hold, and the first is the quicker on this graph.
+        forms = [
+            cls(Graph(size, edges), coupling / 2, agreement),
+            cls(ScoreGraph(np.full(size, n_values), edges), coupling, field),
+        ]
+        for model in forms[:: -1 if is_dense(size, len(edges)) else 1]:
+            log_phi = model.graph.log_phi(probes, *model.potentials(weights[None]))
+            if np.ptp(log_phi - expected @ weights) <= size * noise:
+                return model
+        return None
 
 
 class PairwiseKernel(SiteKernel):

@@ -37,6 +37,12 @@ CASES = {
         supports.Discrete(3, 5),
         False,
     ),
+    "products of scores": (
+        lambda x, table, j: table[x].sum() + (x - 1) @ (j * (1 - np.eye(4))) @ (x - 1),
+        [TABLE[:3], COUPLINGS[:4, :4] / 2],
+        supports.Discrete(4, 3),
+        True,
+    ),
     "dense Ising": (lambda x, j: x @ j @ x, [COUPLINGS], supports.Binary(5), True),
     "Potts": (
         lambda x, beta, h: beta * equal_pairs(x) + h[x].sum() - 0.3 * x[0, 0],
