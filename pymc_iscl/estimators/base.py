@@ -94,6 +94,10 @@ class Cost(ABC):
     def influences(self, stencil: Stencil) -> list[Influence]:
         """The parts of the gradient that are due to the data, and then to each pool."""
 
+    def near(self, params: Params) -> "Cost":
+        """A cost with the same value, gradient and curvature there, and cheaper close by."""
+        return self
+
     def partition(self, params: Params) -> PartitionEstimate | None:
         """The normaliser that the cost uses, if it uses one."""
         return None

@@ -1,5 +1,6 @@
 """Maximise a smooth function whose variables have any scale, and describe the maximum."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -34,6 +35,18 @@ class Optimum:
         return not sparse.issparse(self.root)
 
 
+class Expandable(ABC):
+    """A function that has a cheaper form for the many small steps that measure its curvature."""
+
+    @abstractmethod
+    def near(self, point: np.ndarray) -> ValueAndGradient:
+        """The function; but close to the point, perhaps its expansion to second order."""
+
+
+def _near(function: ValueAndGradient, point: np.ndarray) -> ValueAndGradient:
+    return function.near(point) if isinstance(function, Expandable) else function
+
+
 def _is_finite(value: float, gradient: np.ndarray) -> bool:
     return bool(np.isfinite(value) and np.isfinite(gradient).all())
 
@@ -54,7 +67,7 @@ def whiten(function: ValueAndGradient, point: np.ndarray, root: np.ndarray) -> n
     """A root in which the curvature is about one, from differences of the gradient."""
     if sparse.issparse(root) or not root.size:
         return root
-    n_free = root.shape[1]
+    function, n_free = _near(function, point), root.shape[1]
     hessian, central = np.zeros((n_free, n_free)), n_free <= 50
     here = function(point)
     for axis, direction in enumerate(root.T):
@@ -151,6 +164,7 @@ def maximise(
 
 def falls(function: ValueAndGradient, optimum: Optimum) -> np.ndarray:
     """The fall (2, n) on each side of the optimum, as a share of what its curvature predicts."""
+    function = _near(function, optimum.point)
     radius, top = 0.1, function(optimum.point)[0]
     values = [
         [function(optimum.point + s * radius * d)[0] for d in optimum.root.T] for s in (1, -1)
@@ -168,7 +182,7 @@ def is_regular(function: ValueAndGradient, optimum: Optimum) -> bool:
 
 def curvature(function: ValueAndGradient, optimum: Optimum, step: float) -> np.ndarray:
     """Minus the Hessian (n, n) along the columns of the root, from the exact gradient."""
-    point, root = optimum.point, optimum.root
+    function, point, root = _near(function, optimum.point), optimum.point, optimum.root
     changes = [function(point - step * d)[1] - function(point + step * d)[1] for d in root.T]
     matrix = np.array(changes) @ root / (2 * step)
     return (matrix + matrix.T) / 2

@@ -8,6 +8,20 @@ from pymc_iscl.simulation.family import Changes
 _MAX_STEPS = 50
 
 
+def information_of(changes: Changes, chances: np.ndarray) -> np.ndarray:
+    """The pseudo-likelihood's information (K, K), given the chances (S * V,) of the changes."""
+    differences, (n_sites, n_values) = changes.differences, changes.offsets.shape
+
+    def gram(matrix: sparse.csr_array, weights: np.ndarray) -> np.ndarray:
+        return (matrix.T @ (sparse.diags_array(weights) @ matrix)).toarray()
+
+    if n_values == 1:
+        return gram(differences, changes.weights * chances * (1 - chances))
+    by_site = chances, np.arange(len(chances)), n_values * np.arange(n_sites + 1)
+    second = gram(differences, changes.weights.repeat(n_values) * chances)
+    return second - gram(sparse.csr_array(by_site) @ differences, changes.weights)
+
+
 def maximise_pseudo_likelihood(
     changes: Changes, origin: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -16,7 +30,6 @@ def maximise_pseudo_likelihood(
     weights = np.repeat(changes.weights, n_values)
     squares = differences.power(2).T @ weights
     ridge = np.diag(0.1 * squares / np.maximum((differences != 0).T @ weights, 1e-300) + 1e-9)
-    of_site = sparse.kron(sparse.eye_array(n_sites), np.ones((1, n_values)), format="csr")
 
     def assess(eta: np.ndarray) -> tuple[float, np.ndarray]:
         logits = (differences @ eta).reshape(n_sites, n_values) + changes.offsets
@@ -27,9 +40,7 @@ def maximise_pseudo_likelihood(
     eta = origin
     loss, chances = assess(eta)
     for _ in range(_MAX_STEPS):
-        means = of_site @ (differences * chances[:, None])
-        second = differences.T @ (differences * (weights * chances)[:, None])
-        information = (second - means.T @ (means * changes.weights[:, None])).toarray() + ridge
+        information = information_of(changes, chances) + ridge
         slope = differences.T @ (weights * chances) + ridge @ (eta - origin)
         step = np.linalg.solve(information, slope)
         trials = ((eta - s * step, *assess(eta - s * step)) for s in 0.5 ** np.arange(30))

@@ -1,9 +1,11 @@
 """Costs made of the conditionals of a few sites given the rest, in which Z cancels."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from math import prod
+from typing import Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -14,6 +16,7 @@ from scipy import sparse
 
 from pymc_iscl.backend.evaluate import ArrayFunction
 from pymc_iscl.energy import Split
+from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators import needs
 from pymc_iscl.estimators.base import Cost, CostMethod, Influence, Stencil
 from pymc_iscl.estimators.conditional.blocks import Blocks, Sites, default_blocks
@@ -22,11 +25,14 @@ from pymc_iscl.estimators.observations import Observations, Tables, Tensors, log
 from pymc_iscl.estimators.row_sum import RowSum
 from pymc_iscl.numerics.arrays import chunks
 from pymc_iscl.simulation.family import Changes
+from pymc_iscl.simulation.pseudo_likelihood import information_of
 from pymc_iscl.term import Term
 
 # A family's observations are grouped past this many; the groups' scatter is that of the rows.
 _MAX_GROUPS = 2048
 _MAX_FAMILY_ENTRIES = 2**23
+# From so many statistics on, a Hessian costs less than the differences of gradients would.
+_MANY_STATISTICS = 100
 
 type SiteLoss = Callable[[TensorVariable], TensorVariable]
 
@@ -65,6 +71,9 @@ class _OnChanges(NaturalCost):
 
     def __init__(self, observations: Observations, loss: SiteLoss, blocks: Blocks | None) -> None:
         super().__init__(observations)
+        # The last expansion: its centre, value, gradient, Hessian and radius.
+        self._expansion: tuple[np.ndarray, float, np.ndarray, np.ndarray, float] | None = None
+        self._is_expanded = False
         self.loss, (self._kept, self._counts) = loss, observations.distinct()
         found = self._of_family() if blocks is None else self._of_blocks(blocks)
         parts, owners = zip(*found, strict=True)
@@ -115,7 +124,28 @@ class _OnChanges(NaturalCost):
         logits = (self.matrix @ natural).reshape(self.offsets.shape) + self.offsets
         return _losses_and_slopes(self.loss)(logits)
 
+    def near(self, params: Params) -> Self:
+        size = self.matrix.shape[1]
+        is_worthwhile = size >= _MANY_STATISTICS and size**2 < self.matrix.nnz * 2
+        if not (is_worthwhile and self.loss is _log_loss and self.observations.are_alike):
+            return self
+        [natural] = self._natural(params)
+        if self._expansion is None or not np.array_equal(natural, self._expansion[0]):
+            changes = Changes(self.matrix, self.offsets, self.weights * self._counts[self.owners])
+            hessian = information_of(changes, self._losses(natural)[1].ravel())
+            # While no log odds moves by over 1/2, the curvature changes by less than a factor e.
+            radius = 0.5 / np.sqrt(self.matrix.power(2).sum(1).max())
+            self._expansion = natural.copy(), *self.at_natural(natural), hessian, radius
+        twin = copy(self)
+        twin._is_expanded = True
+        return twin
+
     def at_natural(self, natural: np.ndarray) -> tuple[float, np.ndarray]:
+        if self._is_expanded and self._expansion:
+            centre, value, gradient, hessian, radius = self._expansion
+            if np.linalg.norm(step := natural - centre) < radius:
+                change = hessian @ step
+                return value + (gradient + change / 2) @ step, gradient + change
         (losses, slopes), weights = self._losses(natural), self.weights * self._counts[self.owners]
         return weights @ losses, (weights[:, None] * slopes).ravel() @ self.matrix
 

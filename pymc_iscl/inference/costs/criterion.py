@@ -1,21 +1,21 @@
 """A model's costs as one function to maximise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_iscl.energy.trace import Params
 from pymc_iscl.estimators.base import Cost, PartitionEstimate, Stencil
 from pymc_iscl.inference.costs.problem import Problem
-from pymc_iscl.numerics.optimise import Optimum
+from pymc_iscl.numerics.optimise import Expandable, Optimum
 
 # The step of central differences, in standard deviations.
 STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Criterion:
+class Criterion(Expandable):
     """Minus the sum of a model's costs, as a function of a point and then the costs' own scalars.
 
     The costs are multiplied by ``scale``; the model's other factors and the priors are not.
@@ -53,6 +53,10 @@ class Criterion:
             )
 
         return [of_term(index) for index in range(len(self.costs))]
+
+    def near(self, point: np.ndarray) -> "Criterion":
+        pairs = zip(self.costs, self.params_at(point), strict=True)
+        return replace(self, costs=[cost.near(params) for cost, params in pairs])
 
     def of_costs(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         total, slopes, extra = 0.0, [], []

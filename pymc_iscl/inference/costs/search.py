@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Found:
     builders: list[Callable[[Observations], Cost]]
     has_sound_pilot: bool
 
-    @property
+    @cached_property
     def is_sound(self) -> bool:
         """Whether the optimum is interior and believable. At a bound, a search can get stuck."""
         criterion, optimum = self.criterion, self.optimum

@@ -1,10 +1,12 @@
 """Minimise a cost, and give its minimiser a sandwich covariance."""
 
 from dataclasses import replace
+from itertools import islice
+from math import ceil
 
 import numpy as np
 
-from pymc_iscl.estimators.base import CostMethod
+from pymc_iscl.estimators.base import CostMethod, Stencil
 from pymc_iscl.estimators.bootstrap import replicas
 from pymc_iscl.estimators.observations import Observations
 from pymc_iscl.estimators.sandwich import filling, left_out
@@ -20,18 +22,28 @@ from pymc_iscl.inference.fitting.standard_errors import (
 )
 from pymc_iscl.numerics.optimise import curvature, polish
 
-_REPLICAS = 400
+_REPLICAS, _MANY_ROWS = 400, 100
 _RESCALINGS = 3
 
 
 def _simulated_scatter(
-    found: Found, observations: list[Observations], term: int, rng: np.random.Generator
+    found: Found,
+    observations: list[Observations],
+    term: int,
+    stencil: Stencil,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """The covariance of the gradient of one term's cost, over data simulated from the fit."""
     criterion, (point, root) = found.criterion, (found.optimum.point, found.optimum.root)
     params = criterion.problem.params_at(point[: criterion.n_entries])[term]
+    own, count = observations[term], max(_REPLICAS, 3 * root.shape[1])
+    if own.are_alike and len(own) >= _MANY_ROWS:
+        # Each of so many rows is a replica by itself, and its influence is a close account of it.
+        data = islice(replicas(own, params, count := ceil(count / len(own)), rng), count)
+        influences = (found.builders[term](replica).influences(stencil) for replica in data)
+        return np.mean([filling(each, root.shape[1])[0] for each in influences], axis=0)
     gradients = []
-    for replica in replicas(observations[term], params, max(_REPLICAS, 3 * root.shape[1]), rng):
+    for replica in replicas(own, params, count, rng):
         costs = list(criterion.costs)
         costs[term] = found.builders[term](replica)
         gradients.append(replace(criterion, costs=costs, scale=1.0).of_costs(point)[1] @ root)
@@ -49,7 +61,7 @@ def _scatter(
         kept = (each for each in cost.influences(stencil) if each.pool or not few[term])
         influences += [left_out(each, criterion.scale) for each in kept]
         if few[term]:
-            simulated += _simulated_scatter(found, observations, term, rng)
+            simulated += _simulated_scatter(found, observations, term, stencil, rng)
     data, pools = filling(influences, len(simulated))
     return criterion.scale**2 * (data + simulated + pools), criterion.scale**2 * pools
 
@@ -89,9 +101,11 @@ def fit_cost(
     for point in (optimum.point, variables.initial):
         for each, params in zip(observations, problem.params_at(point), strict=True):
             method.check(each, params)
-    problem_text = criterion.doubt(optimum.point) or irregularity(
-        criterion, optimum, variables, found.has_sound_pilot
-    )
+    problem_text = ""
+    if not found.is_sound:
+        problem_text = criterion.doubt(optimum.point) or irregularity(
+            criterion, optimum, variables, found.has_sound_pilot
+        )
     covariance = monte_carlo = np.full((n_free, n_free), np.nan)
     if not problem_text:
         optimum = polish(criterion, optimum, STEP)

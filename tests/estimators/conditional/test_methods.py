@@ -185,3 +185,18 @@ def test_partly_missing_rows_are_refused():
         model = model_of(RING.priors, ring, Binary(6), data)
     with pytest.raises(iscl.ISCLError, match="missing entries y_unobserved"):
         iscl.fit("MAP", model=model, **QUIET)
+
+
+@pytest.mark.parametrize(("n_items", "n_levels"), [(14, 2), (10, 5)])
+def test_many_parameters_get_the_errors_of_independent_items(n_items, n_levels, rng):
+    """At J = 0 each pair's estimate is a correlation over two sds, with the variance 1 / N."""
+    x, n_pairs = rng.integers(n_levels, size=(170, n_items)), n_items * (n_items - 1) // 2
+    x = x if n_levels == 2 else rng.integers(n_levels, size=(3000, n_items))
+    with pm.Model():
+        thresholds = pm.Flat("thresholds", shape=(n_items, n_levels - 1))
+        iscl.OrdinalMRF("y", thresholds, pm.Flat("J", shape=n_pairs), observed=x)
+        estimate = iscl.fit("pseudo-likelihood", random_seed=1)
+    expected = 1 / x.var() / np.sqrt(len(x))
+    # With few rows the fitted couplings are far from 0, which widens the errors.
+    assert 0.95 < np.median(estimate.stderr["J"]) / expected < (1.4 if n_levels == 2 else 1.05)
+    assert 0.75 < np.std(estimate.params["J"] / estimate.stderr["J"]) < 1.25
