@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from numba import njit
 from pytensor.tensor import TensorVariable
@@ -178,7 +179,7 @@ class ItemFamily(FieldFamily):
 
     def changes(self, events: Sequence[Any]) -> Changes:
         colours, graph = np.array(self.start(events)), self.graph
-        first, weights = tally(colours)
+        first, weights = tally(colours) if len(colours) > 1 else ([0], np.ones(1))
         colours, n_levels = colours[first], len(self.scores)
         others = (colours[..., None] + np.arange(1, n_levels)) % n_levels
         exists = self.is_level[np.arange(graph.n_sites)[:, None], others]
@@ -197,6 +198,21 @@ class ItemFamily(FieldFamily):
         differences.eliminate_zeros()
         offsets = np.where(exists, 0.0, -np.inf).reshape(-1, n_levels - 1)
         return Changes(differences, offsets, weights.repeat(graph.n_sites))
+
+    def summaries(self, values: np.ndarray) -> dict[str, pd.Series]:
+        """What pairs leave open: sum scores, response styles, and each item's bend."""
+        if len(values) == 1:
+            return {}
+        x, tops = self.to_colours(values).astype(int), self.is_level.sum(1) - 1
+        by_row = {"sum score": x.sum(1)}
+        if len(self.scores) > 2:
+            by_row["extreme answers"] = ((x == 0) | (x == tops))[:, tops > 1].sum(1)
+            by_row["equal answers"] = np.max([(x == c).sum(1) for c in range(len(self.scores))], 0)
+        centred = x - x.mean(0)
+        rest = centred.sum(1, keepdims=True) - centred
+        bends = (centred * rest**2).mean(0) / (rest.var(0) + 1e-300)
+        panels = {name: pd.Series(counts).value_counts() for name, counts in by_row.items()}
+        return panels | {"item fit": pd.Series(bends, list(map(str, self.items)))}
 
     def enumerated_log_z(self, eta: TensorVariable) -> TensorVariable:
         """log phi is its value at the lowest levels plus z' W z, for the others' indicators z."""

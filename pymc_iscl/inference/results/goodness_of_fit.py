@@ -61,6 +61,11 @@ def _measure(family: Family, value: np.ndarray) -> pd.Series:
     return pd.concat(panels).groupby(level=[0, 1], sort=False).sum()
 
 
+def is_distribution(panel: pd.DataFrame) -> bool:
+    """Whether a panel counts the values of one quantity, rather than naming several."""
+    return not isinstance(panel.index[0], str)
+
+
 def goodness_of_fit(
     idata: DataTree,
     var_name: str | None = None,
@@ -73,7 +78,10 @@ def goodness_of_fit(
     """Compare a variable's statistics with those of ``draws`` posterior predictive replicates.
 
     For a network it adds the distributions of degree, edgewise shared partners and geodesic
-    distance, which show misfit that the model's own statistics cannot.
+    distance, which show misfit that the model's own statistics cannot. For items it adds those of
+    the sum score, of a row's extreme answers and of its most frequent answer's count; and as
+    "item fit", each item's covariance with the square of the standardised sum of the others.
+    Replicates lack the answers that the data lack, and both are filled in alike.
 
     Returns
     -------
@@ -87,12 +95,14 @@ def goodness_of_fit(
     rv = _variable(model, var_name)
     family, value = rv.owner.op.term.family, evaluate(model.rvs_to_values[rv])
     values = _replicates(idata, model, rv.name, draws, prod(value.shape), generator(random_seed))
+    if family.missing is not None:
+        values = (np.where(value == family.missing, value, replicate) for replicate in values)
     rows = [_measure(family, value), *(_measure(family, replicate) for replicate in values)]
     table = pd.concat(rows, axis=1, sort=False).fillna(0)
     panels = {name: table.loc[name] for name in table.index.unique(0)}
     table = pd.concat(
         {
-            name: rows if name == "statistics" else rows.sort_index()
+            name: rows.sort_index() if is_distribution(rows) else rows
             for name, rows in panels.items()
         },
         names=["panel", "label"],
