@@ -26,6 +26,7 @@ nav:
       - energies.md
       - com-poisson.md
       - fields.md
+      - questionnaires.md
       - networks.md
       - point-patterns.md
       - outside-samplers.md
