@@ -9,9 +9,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pymc_iscl.numerics.arrays import chunks
+from pymc_iscl.numerics.newton import newton
 
-_CACHED_ELEMENTS = 2**24
-_MAX_STEPS = 60
 # Two anchors overlap if they share the equivalent of this many points.
 _LINK = 1.0
 
@@ -77,41 +76,36 @@ def _groups(overlap: np.ndarray) -> np.ndarray:
     return groups
 
 
-def join(log_phi: LogPhi, anchor_of: np.ndarray, point_of: np.ndarray) -> Mixture:
+def join(
+    log_phi: LogPhi, anchor_of: np.ndarray, point_of: np.ndarray, memory: int = 2**24
+) -> Mixture:
     """Solve for the anchors' normalisers, in memory that does not grow with A times M.
 
-    Each of M draws comes from an anchor, and equals one of the distinct points.
+    Each of M draws comes from an anchor, and equals one of the distinct points. At most
+    ``memory`` values of log phi are kept from step to step.
     """
     counts, copies = np.bincount(anchor_of), np.bincount(point_of)
     blocks = list(chunks(len(copies), len(counts)))
-    cached = [log_phi(b) for b in blocks] if counts.size * copies.size <= _CACHED_ELEMENTS else []
+    cached = [log_phi(b) for b in blocks] if counts.size * copies.size <= memory else []
 
     def scan() -> Iterator[tuple[slice, np.ndarray]]:
         return zip(blocks, cached or map(log_phi, blocks), strict=True)
 
-    def assess(log_z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def assess(log_z: np.ndarray) -> tuple[float, tuple[np.ndarray, np.ndarray]]:
         log_mixture, overlap = np.empty(len(copies)), np.zeros((len(counts),) * 2)
         for block, values in scan():
             shares, log_mixture[block] = softmax(values + (np.log(counts) - log_z)[:, None], 0)
             shares *= np.sqrt(copies[block])
             overlap += shares @ shares.T
-        return copies @ log_mixture + counts @ log_z, log_mixture, overlap
+        return copies @ log_mixture + counts @ log_z, (log_mixture, overlap)
+
+    def direction(_: np.ndarray, state: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+        slope = counts - state[1].sum(1)
+        return slope, _solve(state[1], slope)
 
     members = sparse.csr_array((1 / counts[anchor_of], (point_of, anchor_of)))
     log_z, tree = _first_guess(reduce(np.add, (values @ members[b] for b, values in scan())))
-    loss, log_mixture, overlap = assess(log_z)
-    reach = 2.0
-    for _ in range(_MAX_STEPS):
-        excess = overlap.sum(1) - counts
-        step = _solve(overlap, excess)
-        if step @ excess < 1e-3 and np.abs(step).max() < 0.05:
-            break
-        moved = log_z + step * min(1, reach / np.abs(step).max())
-        trial = assess(moved)
-        if trial[0] < loss:
-            log_z, (loss, log_mixture, overlap), reach = moved, trial, 2 * reach
-        elif (reach := min(reach, np.abs(step).max()) / 4) < 0.01:
-            break
+    log_z, (log_mixture, overlap) = newton(assess, direction, log_z, 1e-3, 0.05, reach=2.0)
     return Mixture(log_z, -log_mixture[point_of], _groups(overlap), tree)
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from pymc_iscl.numerics.newton import newton
 from pymc_iscl.simulation.family import Changes
-
-_MAX_STEPS = 50
 
 
 def information_of(changes: Changes, chances: np.ndarray) -> np.ndarray:
@@ -23,13 +22,14 @@ def information_of(changes: Changes, chances: np.ndarray) -> np.ndarray:
 
 
 def maximise_pseudo_likelihood(
-    changes: Changes, origin: np.ndarray
+    changes: Changes, origin: np.ndarray, pull: float = 0.1
 ) -> tuple[np.ndarray, np.ndarray]:
     """The estimate (K,) and its information (K, K). A weak pull to ``origin`` keeps them finite."""
     differences, (n_sites, n_values) = changes.differences, changes.offsets.shape
     weights = np.repeat(changes.weights, n_values)
     squares = differences.power(2).T @ weights
-    ridge = np.diag(0.1 * squares / np.maximum((differences != 0).T @ weights, 1e-300) + 1e-9)
+    ridge = np.diag(pull * squares / np.maximum((differences != 0).T @ weights, 1e-300) + 1e-9)
+    information = ridge
 
     def assess(eta: np.ndarray) -> tuple[float, np.ndarray]:
         logits = (differences @ eta).reshape(n_sites, n_values) + changes.offsets
@@ -37,14 +37,10 @@ def maximise_pseudo_likelihood(
         loss = changes.weights @ totals + (eta - origin) @ ridge @ (eta - origin) / 2
         return loss, np.exp(logits - totals[:, None]).ravel()
 
-    eta = origin
-    loss, chances = assess(eta)
-    for _ in range(_MAX_STEPS):
+    def direction(eta: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal information
         information = information_of(changes, chances) + ridge
         slope = differences.T @ (weights * chances) + ridge @ (eta - origin)
-        step = np.linalg.solve(information, slope)
-        trials = ((eta - s * step, *assess(eta - s * step)) for s in 0.5 ** np.arange(30))
-        if step @ slope < 1e-3 or not (better := next((t for t in trials if t[1] < loss), None)):
-            break
-        eta, loss, chances = better
-    return eta, information
+        return slope, np.linalg.solve(information, slope)
+
+    return newton(assess, direction, origin, 1e-4)[0], information

@@ -3,6 +3,7 @@ import pytest
 from scipy.special import logsumexp
 
 from pymc_iscl.numerics import mbar
+from pymc_iscl.numerics.arrays import CHUNK_ELEMENTS
 
 
 def gaussian_anchors(centres, precisions, n_points, rng):
@@ -32,12 +33,12 @@ def test_kernels_that_do_not_overlap_are_never_joined(rng):
     assert mixture.log_z[1] == pytest.approx(mixture.log_z[0], abs=0.06)
 
 
-def test_streaming_gives_the_cached_answer(rng, monkeypatch):
-    _, chain_of, log_phi = gaussian_anchors([0, 1, 2], [1, 1, 2], 300, rng)
-    cached = joined(log_phi, chain_of)
-    monkeypatch.setattr(mbar, "_CACHED_ELEMENTS", 0)
-    monkeypatch.setattr("pymc_iscl.numerics.arrays.CHUNK_ELEMENTS", 100)
-    np.testing.assert_allclose(joined(log_phi, chain_of).log_weights, cached.log_weights, atol=1e-6)
+def test_streaming_gives_the_cached_answer(rng):
+    _, chain_of, log_phi = gaussian_anchors(np.linspace(0, 2, 128), np.ones(128), 100, rng)
+    assert 128 * len(chain_of) > CHUNK_ELEMENTS
+    streamed = mbar.join(log_phi, chain_of // 2, np.arange(len(chain_of)), memory=0)
+    np.testing.assert_allclose(streamed.log_weights, joined(log_phi, chain_of).log_weights)
+    np.testing.assert_allclose(streamed.log_z, streamed.log_z[0], atol=0.05)
 
 
 def test_pairs_of_chains_give_the_error_of_a_ratio(rng):

@@ -1,11 +1,13 @@
 """The pseudo-likelihood of a network, which is the likelihood where ties are independent."""
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse
 
 from pymc_iscl.distributions.ergm.formula import Formula
 from pymc_iscl.distributions.ergm.nodes import Nodes
 from pymc_iscl.numerics.arrays import tally
+from pymc_iscl.simulation.family import Changes
+from pymc_iscl.simulation.pseudo_likelihood import maximise_pseudo_likelihood
 
 # Past this many dyads, the absent ties are represented by a weighted sample.
 MAX_DYADS = 1_000_000
@@ -60,25 +62,10 @@ def toggles(
 def fit_independent(formula: Formula, networks: list[np.ndarray]) -> np.ndarray:
     """eta (K,) with the independent terms fitted to the networks, and the others at zero."""
     eta, columns = np.zeros(len(formula.names)), formula.independent
-    if not columns.any():
-        return eta
-    rows, weights = toggles(formula, networks, columns, MAX_DYADS // 10)
-    scale = np.maximum(abs(rows).max(0), np.finfo(float).tiny)
-    rows = rows / scale
-    # A slight penalty keeps the fit finite where a statistic is on its boundary.
-    ridge = 0.01
-
-    def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value = weights @ np.logaddexp(0, rows @ x) + ridge * x @ x / 2
-        return value, (weights * special.expit(rows @ x)) @ rows + ridge * x
-
-    def curvature(x: np.ndarray) -> np.ndarray:
-        p = special.expit(rows @ x)
-        return (rows.T * (weights * p * (1 - p))) @ rows + ridge * np.eye(len(x))
-
-    start = np.zeros(len(scale))
-    fit = optimize.minimize(cost, start, jac=True, hess=curvature, method="trust-exact")
-    eta[columns] = fit.x / scale
+    if columns.any():
+        rows, weights = toggles(formula, networks, columns, MAX_DYADS // 10)
+        changes = Changes(sparse.csr_array(rows), np.zeros((len(rows), 1)), weights)
+        eta[columns] = maximise_pseudo_likelihood(changes, eta[columns], pull=0.01)[0]
     return eta
 
 
