@@ -162,6 +162,7 @@ def maximise(
     return Optimum(point, root, bool(np.linalg.norm(root.T @ function(point)[1]) < 0.01))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def falls(function: ValueAndGradient, optimum: Optimum) -> np.ndarray:
     """The fall (2, n) on each side of the optimum, as a share of what its curvature predicts."""
     function = _near(function, optimum.point)

@@ -38,7 +38,9 @@ def activity(description: str, progressbar: Any, quiet: Any = False) -> Iterator
             elapsed = time.monotonic() - began
             pace = elapsed / finished if finished > _WORTH_SHOWING else 1.0
             left = pace * max(total - finished, ahead)
-            if not quiet and elapsed + left > max(_WORTH_LOGGING, 2 * announced):
+            is_long = elapsed + left > max(_WORTH_LOGGING, 2 * announced)
+            # Time that went into compiling is no reason to forecast a moment of simulation.
+            if not quiet and is_long and left > _WORTH_SHOWING:
                 announced = elapsed + left
                 _log.info(
                     f"{description}: {elapsed:,.0f} s so far, and about {ceil(left):,} s more for "
