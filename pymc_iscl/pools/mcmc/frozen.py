@@ -24,8 +24,6 @@ _FROM_DATA, _RANDOM_STARTS = 2, 4
 # A phase that is this many nats lighter than another is never drawn.
 _NEGLIGIBLE = 10.0
 _MAX_BASES = 3
-# The nominal seconds of annealing after which the weights are given up.
-_MAX_SECONDS = 10.0
 # Chains slower than this many sweeps are stuck.
 STUCK = 1000.0
 
@@ -51,10 +49,13 @@ class Finish:
 
 
 class Phases:
-    """Finds and weighs the phases of a family. ``start`` is a typical event."""
+    """Finds and weighs the phases of a family. ``start`` is a typical event.
 
-    def __init__(self, family: Family, recorder: Recorder, start: Any) -> None:
-        self.family, self.recorder, self.start = family, recorder, start
+    After so many nominal ``seconds`` of annealing, the weights are given up.
+    """
+
+    def __init__(self, family: Family, recorder: Recorder, start: Any, seconds: float = 10) -> None:
+        self.family, self.recorder, self.start, self.seconds = family, recorder, start, seconds
         self._extremes = family.extremes(np.random.default_rng(0))
 
     def _driver(self) -> Driver:
@@ -140,9 +141,11 @@ class Phases:
         # A phase that only some chains fell into may be one of many, and not the heaviest.
         is_sole = len(contenders) == 1 and (len(finishes) == 1 or best.is_corner or flows(best))
         if is_sole:
-            starts = [best.states[i % len(best.states)] for i in range(8)]
-            states, records, is_sole = driver.settle(starts, [np.tile(eta, (8, 1))], 3, rng)
-            states = [states[i % 8] for i in range(size)]
+            # Many draws would show the noise in a few chains' starts and correlation time.
+            count = 2 * int(np.clip(size // 8, 4, 64))
+            starts = [best.states[i % len(best.states)] for i in range(count)]
+            states, records, is_sole = driver.settle(starts, [np.tile(eta, (count, 1))], 3, rng)
+            states = [states[i % count] for i in range(size)]
         if not is_sole:
             states, driver.time = self._weigh(eta, contenders, size, rng), self._broad.time
         length = ceil(BURN_IN * max(driver.time, 2))
@@ -215,7 +218,7 @@ class Phases:
             if shares @ is_sure > 0.99 and error < tolerance:
                 drawn = (masses[i].states for i in rng.choice(len(masses), size, p=shares))
                 return [states[rng.integers(len(states))] for states in drawn]
-            if seconds > _MAX_SECONDS:
+            if seconds > self.seconds:
                 break
         raise DegenerateError(
             f"No draw can be made at {np.array2string(eta, precision=3, threshold=12)}: the model "

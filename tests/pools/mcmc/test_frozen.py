@@ -9,8 +9,9 @@ from scipy import special, stats
 import pymc_iscl as iscl
 from pymc_iscl import ergm
 from pymc_iscl.errors import DegenerateError
-from pymc_iscl.pools.mcmc import frozen
-from tests.helpers import QUIET
+from pymc_iscl.pools.mcmc.frozen import Phases
+from pymc_iscl.pools.mcmc.records import Recorder
+from tests.helpers import QUIET, value_of
 
 
 def network(theta, terms, n):
@@ -76,9 +77,9 @@ def test_a_dense_graph_without_triangles_is_any_of_the_even_bipartite_ones():
     assert stats.binomtest(sum(g.has_edge(0, 1) for g in graphs), 200, 8 / 15).pvalue > 0.005
 
 
-def test_a_glass_that_cannot_be_weighed_is_refused(monkeypatch):
-    monkeypatch.setattr(frozen, "_MAX_SECONDS", 0.0)
-    couplings = np.random.default_rng(0).normal(0, 5, 120 * 119 // 2)
-    glass = iscl.Ising.dist(0.0, couplings, values=(-1, 1), shape=120)
+def test_a_glass_that_cannot_be_weighed_is_refused(rng):
+    glass = iscl.Ising.dist(0.0, rng.normal(0, 5, 120 * 119 // 2), values=(-1, 1), shape=120)
+    term, eta = glass.owner.op.term, value_of(glass.owner.inputs[-1])
+    phases = Phases(term.family, Recorder(term.energy, 0 * eta), term.start, seconds=0)
     with pytest.raises(DegenerateError, match="frozen there"):
-        iscl.simulate(glass, **QUIET)
+        phases.draw(eta, phases.race(eta, rng), 1, rng)
