@@ -13,8 +13,8 @@ from pymc_iscl.normalisers.error import PosteriorSample
 from pymc_iscl.numerics.optimise import Optimum, maximise
 
 _GUESSES, _MAX_ROUNDS, _ROUND_STEPS, _SAMPLE_STEPS = 10, 60, 25, 300
-# A run is short, so its spread is stretched. It keeps to some sds around where log Z is known.
-_MARGIN, _REACH = 1.25, 5.0
+# A run keeps to this many sds around where log Z is known.
+_REACH = 5.0
 
 
 class Hidden:
@@ -96,6 +96,5 @@ class Hidden:
         if around is not None:
             centre, sds = around.means, np.maximum(sds, around.sds)
         points, free = self.run(optimum, _SAMPLE_STEPS, centre, sds)[::-1], self.objective.free
-        points[:, free] += (_MARGIN - 1) * (points - points.mean(0))[:, free]
         whole = PosteriorSample.of_points(points)
         return PosteriorSample(points, whole.weights, points, whole.sds * free)

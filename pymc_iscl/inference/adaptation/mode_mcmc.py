@@ -19,10 +19,8 @@ _MAX_ROUNDS, _MAX_REFUSALS = 60, 10
 _START_TRIES = 8
 # In nats per observation: the first step's limit, and the gains that are near and far.
 _FIRST_REACH, _NEAR, _FAR = 30.0, 1.5, 15.0
-# Runs from the data: their sweeps, and the nominal seconds that one may take.
-_RUN_LENGTHS, _STEPS_PER_LENGTH, _RUN_SECONDS = (1, 3, 9, 27, 81, 243), 6, 5.0
-# The correlation times that a pool takes for each observation, at the default tolerance.
-_USUAL_EFFORT = 3000
+# Runs from the data: their sweeps, and the steps taken on each length.
+_RUN_LENGTHS, _STEPS_PER_LENGTH = (1, 3, 9, 27, 81, 243), 6
 
 
 def chain_terms(objective: LogDensity) -> list[MCMCNormaliser]:
@@ -77,8 +75,8 @@ def _expand(
         if expansion is None:
             return False
         term.adopt(expansion)
-    costs = [n.pool.driver.cost(_USUAL_EFFORT * n.counts.sum()) for n in chain_terms(objective)]
-    outlook.get()(sum(costs))
+    terms = chain_terms(objective)
+    outlook.get()(sum(n.pool.driver.cost(n.budget.usual_effort * n.counts.sum()) for n in terms))
     return True
 
 
@@ -190,11 +188,9 @@ class _Climber:
 
     def climb(self) -> Optimum | None:
         """Step on chains in equilibrium. None if the data stay out of reach."""
-        reach, refusals, least, nearest = _FIRST_REACH, 0, _FAR, None
+        reach, refusals = _FIRST_REACH, 0
         for _ in range(_MAX_ROUNDS):
             optimum, predicted = self.newton(reach)
-            if predicted < min(least, reach / 4):
-                least, nearest = predicted, self.place
             is_settled = all(term.expansion.is_settled for term in self.terms)
             if predicted < min(_NEAR, reach / 8) and is_settled:
                 return optimum
@@ -207,11 +203,7 @@ class _Climber:
                 break
         # Next to a phase transition the steps stall, yet the data may be well within reach.
         if not self.newton(1e3)[1] < _FAR:
-            if nearest is None:
-                return None
-            self.return_to(nearest)
-        elif reach > 1:
-            return self.newton(_FIRST_REACH)[0]
+            return None
         return Optimum(self.point, self.newton(4.0)[0].root, False)
 
     def keep_to_data(self, start: np.ndarray) -> bool:
@@ -220,9 +212,9 @@ class _Climber:
         The way from a start to the mode may cross a phase transition, which stops `climb`. These
         runs never leave the data's own phase. False if they too cannot stay near the data.
         """
-        self.point = start
+        self.point, seconds = start, chain_terms(self.objective)[0].budget.detour_seconds
         for sweeps in _RUN_LENGTHS:
-            if sum(term.cost(sweeps) for term in self.terms) > _RUN_SECONDS:
+            if sum(term.cost(sweeps) for term in self.terms) > seconds:
                 break
             if not _expand(self.objective, self.point, 1, self.rng, sweeps):
                 return False

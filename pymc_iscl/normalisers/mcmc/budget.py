@@ -29,6 +29,14 @@ class MCMCBudget:
     scouting: float = 200
     # Pairs of chains in an audit: enough to reach the remotest draws on every side.
     fresh_pairs: int = 12
+    # Points of the coreset against which smaller ones are checked, since a pool may be vast.
+    reference_size: int = 2**15
+    # Products of a point's entries and a parameter value that may go into matching a coreset.
+    matching_work: int = 2**30
+    # Seconds of one run from the data, in a search for the mode that has stalled.
+    detour_seconds: float = 5.0
+    # The effort for each observation that a first forecast assumes, at the default tolerance.
+    usual_effort: float = 3000
 
 
 def wanted_effort(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, Self
 
@@ -13,14 +14,14 @@ from pytensor.tensor import TensorVariable
 from pymc_iscl.errors import PrecisionError
 from pymc_iscl.normalisers.base import Logp, Normaliser, PoolSummary
 from pymc_iscl.normalisers.bound import BoundTerm
-from pymc_iscl.normalisers.error import MANY_PARAMETERS, Probe, ZError, worst
+from pymc_iscl.normalisers.coreset import first_to_fit
+from pymc_iscl.normalisers.error import Probe, ZError, worst
 from pymc_iscl.normalisers.mcmc.budget import ASTRAY, MCMCBudget, next_effort, wanted_effort
-from pymc_iscl.normalisers.mcmc.coreset import REFERENCE_SIZE, coresets_of
+from pymc_iscl.normalisers.mcmc.coreset import Weighted, coresets_of
 from pymc_iscl.normalisers.mcmc.error import pool_error
 from pymc_iscl.normalisers.pool_graph import PoolGraph
 from pymc_iscl.normalisers.wall import Wall, find_wall
 from pymc_iscl.pools.base import Grid, Targets
-from pymc_iscl.pools.log_z.coreset import ROUGH
 from pymc_iscl.pools.log_z.evaluators import GeneralEvaluator, StatisticsEvaluator, Tables
 from pymc_iscl.pools.mcmc.offsets import Offsets
 from pymc_iscl.pools.mcmc.pool import SHORT_RUN, ChainPool
@@ -39,7 +40,7 @@ class MCMCNormaliser(Normaliser):
 
     grid: Grid
     # The larger coreset against which the grid is checked.
-    reference: tuple[np.ndarray, np.ndarray]
+    reference: Weighted
     budget = MCMCBudget()
     simulates, is_ready = True, False
     # Chain pools reach less far than lattices, so they may follow a posterior for longer.
@@ -61,7 +62,7 @@ class MCMCNormaliser(Normaliser):
             self.recorder, term.simulator_at(bound.example), bound.starts, absolute
         )
         self.graph, self.may_have_wall = PoolGraph(bound), tuned is not None
-        self._frames, self._coreset_size = np.zeros(self.rows.n_rows, dtype=int), 0
+        self._frames = np.zeros(self.rows.n_rows, dtype=int)
         self._snapshots, self._has_looked_back = term.snapshots, False
 
     def _holds(self, evaluator: StatisticsEvaluator, events: Any, params: list[np.ndarray]) -> bool:
@@ -93,9 +94,8 @@ class MCMCNormaliser(Normaliser):
         targets, sample, budget = probe.targets, probe.sample, self.budget
         n_rows, n_free = targets.shape[1], sample.parameters.shape[1]
         if draws is None:
-            most = 64 if effort < 5e4 and n_free < MANY_PARAMETERS else 128
-            n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, most))
-            n_pairs = max(n_pairs, min(8 * n_rows, 128), min(4 * n_free, 64))
+            n_pairs = int(np.clip(effort / (8 * SHORT_RUN), 32, 64))
+            n_pairs = min(max(n_pairs, 8 * n_rows, 4 * n_free), 128)
             draws = sample.spread_evenly(1 + sample.remoteness, n_pairs, rng)
             if self.counts.min() >= max(20, n_free):
                 # The posterior is then far narrower than the reach of one anchor.
@@ -108,9 +108,21 @@ class MCMCNormaliser(Normaliser):
             self.pool.extend(targets.at(draws, rows), rows, n_times, centre, rng, scouted)
         self._remember()
 
-    def _use(
-        self, points: np.ndarray, log_weights: np.ndarray, at: Targets, rng: np.random.Generator
-    ) -> None:
+    def _log_z_of(self, weighted: Weighted, targets: Targets) -> np.ndarray:
+        return self.recorder.log_z(*weighted, targets.flat).reshape(targets.shape)
+
+    def _gaps(self, weighted: Weighted, targets: Targets) -> np.ndarray:
+        """log Zhat (A, R) from the grid, less that from other points."""
+        return self.log_z(targets) - self._log_z_of(weighted, targets)
+
+    def _compress(self, probe: Probe, goal: float, rng: np.random.Generator) -> None:
+        """Put the pool to use, through a small coreset that moves the posterior under a goal."""
+        at, n_free = probe.targets, probe.sample.parameters.shape[1]
+        coreset, least = coresets_of(self.pool, probe, self.budget, rng), max(512, 32 * n_free)
+        self.reference = whole = coreset(max(self.budget.reference_size, 128 * n_free))
+        sizes = [least << step for step in range(int(len(whole[0]) / least / 1.5).bit_length())]
+        log_z = partial(self._log_z_of, targets=at)
+        points, log_weights = first_to_fit(map(coreset, sizes), log_z, whole, probe, goal)
         self.grid, evaluator = Grid(points[None], log_weights[None]), self.recorder.evaluator
         if not isinstance(self.recorder, StatisticsRecorder):
             probes = at.at(0, slice(8)), self._frames[:8], self.rows.n_rows
@@ -120,33 +132,6 @@ class MCMCNormaliser(Normaliser):
         if not self.pool.absolute:
             centre = at.at(0, slice(None))
             self.offsets = Offsets(self.name, self.pool, centre, self.counts.sum(), rng)
-
-    def _gaps(self, points: np.ndarray, log_weights: np.ndarray, targets: Targets) -> np.ndarray:
-        """log Zhat (A, R) from the grid, less that from other points."""
-        other = self.recorder.log_z(points, log_weights, targets.flat)
-        return self.log_z(targets) - other.reshape(targets.shape)
-
-    def _misfit(self, probe: Probe) -> tuple[np.ndarray, float]:
-        """`PosteriorSample.misfit` of the grid."""
-        is_smaller = self.grid.size < len(self.reference[0])
-        gaps = self._gaps(*self.reference if is_smaller else self.pool.merged(), probe.targets)
-        return probe.sample.misfit(gaps, probe.sensitivity)
-
-    def _compress(self, probe: Probe, goal: float, rng: np.random.Generator) -> None:
-        """Put the pool to use, through a small coreset that moves the posterior under a goal."""
-        n_free, coreset = probe.sample.parameters.shape[1], coresets_of(self.pool, probe, rng)
-        self.reference = coreset(max(REFERENCE_SIZE, 128 * n_free))
-        size = max(self._coreset_size, 512, 32 * n_free, 4096 * (n_free >= MANY_PARAMETERS))
-        for _ in range(self.budget.max_steps):
-            whole = 1.5 * size > len(self.reference[0])
-            self._use(*self.reference if whole else coreset(size), probe.targets, rng)
-            if whole:
-                break
-            shifts, spread = self._misfit(probe)
-            if (excess := max(shifts.max() / goal, spread / max(ROUGH, goal))) <= 1:
-                break
-            size *= 2 if excess < 2 else 4
-        self._coreset_size = min(size, len(self.reference[0]))
 
     def spread(self, probe: Probe, rng: np.random.Generator, scout: bool = False) -> None:
         """Add short chains over a sample, for a rough log Zhat there."""
@@ -168,25 +153,17 @@ class MCMCNormaliser(Normaliser):
         return lambda at: np.linalg.norm(np.vstack(self.pool.errors(at.at(0, slice(None)))), axis=0)
 
     def error(self, probe: Probe, rng: np.random.Generator) -> ZError:
-        error = pool_error(self.pool, probe)[0]
-        return replace(error, cut=np.hypot(error.cut, self._misfit(probe)[0]))
+        error, is_smaller = pool_error(self.pool, probe)[0], self.grid.size < len(self.reference[0])
+        gaps = self._gaps(self.reference if is_smaller else self.pool.merged(), probe.targets)
+        misfit = probe.sample.misfit(gaps, probe.sensitivity)[0]
+        return replace(error, cut=np.hypot(error.cut, misfit))
 
     def audit(self, probe: Probe, error: ZError, rng: np.random.Generator) -> float:
         """Runs chains at the remotest draws: the pairs see no region where none has been."""
-        pool, targets, sample = self.pool, probe.targets, probe.sample
+        targets, sample = probe.targets, probe.sample
         draws = np.argsort(-sample.remoteness * rng.uniform(0.5, 1, targets.shape[0]))
-        size, kind = len(pool.main.points), (len(pool.phase_pools), pool.driver.simulator)
         self._add_chains(probe, 0.0, rng, scout=True, draws=draws[: self.budget.fresh_pairs])
-        if size > 2 * REFERENCE_SIZE and kind == (len(pool.phase_pools), pool.driver.simulator):
-            # Only the part that the new points hold is worth computing.
-            main, used, params = pool.main, self.log_z(targets), targets.flat
-            share = pool.recorder.log_z(main.points[size:], main.log_weights[size:], params)
-            level = main.log_z([p[:1] for p in params]) - used[0, 0]
-            expected = np.log1p(-len(main.points[size:]) / len(main.points))
-            gaps = used - np.logaddexp(used + expected, share.reshape(used.shape) - level)
-        else:
-            gaps = self._gaps(*pool.merged(), targets)
-        shift = sample.shift(probe.effect(gaps))
+        shift = sample.shift(probe.effect(self._gaps(self.pool.merged(), targets)))
         missed = float(np.max(shift, where=shift > 2 * error.total, initial=0.0))
         return missed if self._split_holds(targets) else np.inf
 
@@ -199,7 +176,7 @@ class MCMCNormaliser(Normaliser):
         """Whether new chains have moved the posterior from its sample, as another phase does."""
         if probe.sample.spreads is False:
             return False
-        changes = probe.effect(self._gaps(*self.pool.merged(), probe.targets))
+        changes = probe.effect(self._gaps(self.pool.merged(), probe.targets))
         return bool(probe.sample.shift(changes).max() > ASTRAY)
 
     def refine(
@@ -213,6 +190,8 @@ class MCMCNormaliser(Normaliser):
             with self.named():
                 warm_start(self._snapshots.offered, pool, probe.targets, rng)
             self._remember()
+            # Earlier chains are there to spare simulation, so none is added for a margin alone.
+            budget = replace(budget, free_effort=0, cheap_seconds=0)
         for step in range(budget.max_steps):
             error, from_bridges = pool_error(pool, probe)
             shift, effort = error.total.max(), pool.effort

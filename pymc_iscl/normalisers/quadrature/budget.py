@@ -19,6 +19,18 @@ class QuadratureBudget:
     free_gain: float = 1e-3
     # Work above which a margin under the tolerance costs more than an occasional second run.
     costly_work: int = 20_000
+    # Points of a coreset below which a gradient gets no quicker.
+    least_coreset: int = 2048
+    # The factor by which a coreset must be smaller than its pool, to be worth its check.
+    coreset_saving: int = 4
+    # Rows beyond which no one coreset serves them all.
+    coreset_rows: int = 64
+
+    def coreset_sizes(self, size: int, n_rows: int, n_free: int) -> list[int]:
+        """Those worth trying for a pool of some size, and a sampler of so many variables."""
+        least = max(self.least_coreset, 32 * n_free)
+        count = (size // (self.coreset_saving * least)).bit_length()
+        return [least << step for step in range(count * (n_rows <= self.coreset_rows))]
 
     def levels(self, error: ZError, goal: float, plan: Plan, size: int) -> int:
         """How many levels to add to a pool of some size."""

@@ -12,7 +12,7 @@ from pymc_iscl.normalisers.bound import BoundTerm
 from pymc_iscl.normalisers.error import Probe, ZError, worst
 from pymc_iscl.normalisers.pool_graph import PoolGraph
 from pymc_iscl.normalisers.quadrature.budget import QuadratureBudget
-from pymc_iscl.normalisers.quadrature.coreset import sizes_to_try, smallest_coreset
+from pymc_iscl.normalisers.quadrature.coreset import smallest_coreset
 from pymc_iscl.normalisers.quadrature.error import missed_mass, replicate_error
 from pymc_iscl.pools.base import Grid, Plan, Targets
 from pymc_iscl.pools.log_z.evaluators import GeneralEvaluator, StatisticsEvaluator, Tables
@@ -203,14 +203,19 @@ class QuadratureNormaliser(Normaliser):
         plan, evaluator = self.plan, self.graph.evaluator.name
         return PoolSummary(plan.route, evaluator, self.grid, plan.frame_of_row, self.grid.size)
 
+    def _coreset_sizes(self, n_free: int) -> list[int]:
+        centres, _, log_weights, *_ = self.graph.tables
+        if len(centres) > 1 or self.plan.route not in ("lattice", "Sobol", "enumeration"):
+            return []
+        return self.budget.coreset_sizes(log_weights.shape[1], self.rows.n_rows, n_free)
+
     def is_large(self, n_free: int) -> bool:
-        is_automatic = self.plan.route in ("lattice", "Sobol", "enumeration")
-        return is_automatic and bool(sizes_to_try(self.graph, n_free))
+        return bool(self._coreset_sizes(n_free))
 
     def coreset(
         self, probe: Probe, goal: float, n_free: int, rng: np.random.Generator
     ) -> Coreset | None:
-        return smallest_coreset(self.graph, probe, goal, n_free, rng)
+        return smallest_coreset(self.graph, probe, self._coreset_sizes(n_free), goal, n_free, rng)
 
     def using(self, tables: Tables) -> AbstractContextManager[None]:
         return self.graph.using(tables)

@@ -9,12 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_iscl.numerics.arrays import chunks
+from pymc_iscl.numerics.newton import newton
 from pymc_iscl.pools.base import Targets
 
-# Past this sd of its error in log Zhat, a coreset has holes that a sampler would find.
-ROUGH = 0.05
 _POINTS_PER_CONSTRAINT = 8
-_MAX_STEPS = 30
 _CLOSE, _MAX_SLOPES = 0.05, 1000
 
 
@@ -59,22 +57,17 @@ def _rake(shares: np.ndarray, masses: np.ndarray) -> np.ndarray:
     whitener = (vectors[:, -rank:] / np.sqrt(values[-rank:])).T
     features, wanted = whitener @ features, whitener.sum(1)
     # The ridge keeps a constraint that the subsample can hardly meet from distorting it.
-    ridge, tilt = 1e-4, np.zeros(rank)
+    ridge = 1e-4
 
-    def loss(tilt: np.ndarray) -> float:
-        return masses @ np.exp(tilt @ features) - tilt @ wanted + ridge * tilt @ tilt / 2
+    def assess(tilt: np.ndarray) -> tuple[float, np.ndarray]:
+        raked = masses * np.exp(tilt @ features)
+        return raked.sum() - tilt @ wanted + ridge * tilt @ tilt / 2, raked
 
-    for _ in range(_MAX_STEPS):
-        weighted = features * (masses * np.exp(tilt @ features))
-        slope = weighted.sum(1) - wanted + ridge * tilt
-        step = np.linalg.solve(weighted @ features.T + ridge * np.eye(rank), slope)
-        with np.errstate(over="ignore"):
-            shares_of_step = (s for s in 0.5 ** np.arange(20) if loss(tilt - s * step) < loss(tilt))
-            share = next(shares_of_step, 0.0)
-        tilt = tilt - share * step
-        if share * (step @ slope) < 1e-12:
-            break
-    return tilt @ features
+    def direction(tilt: np.ndarray, raked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slope = features @ raked - wanted + ridge * tilt
+        return slope, np.linalg.solve((features * raked) @ features.T + ridge * np.eye(rank), slope)
+
+    return newton(assess, direction, np.zeros(rank), 1e-12)[0] @ features
 
 
 class CoresetBuilder:

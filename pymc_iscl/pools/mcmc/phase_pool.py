@@ -11,8 +11,6 @@ from pymc_iscl.simulation.stepping_stone import LogZ
 
 # Points times pairs of chains, beyond which the error is measured on the start of each chain.
 _ERROR_ELEMENTS = 2**22
-# In mean absolute deviations of log phi.
-_TRANSIENT = 25
 
 
 class PhasePool:
@@ -30,7 +28,7 @@ class PhasePool:
         The parameters (A, *core) of each pair of chains, and the row (A,) that it serves.
     points, chain_of, log_weights : ndarray, (M, ...)
         Chains 2 i and 2 i + 1 are pair i. The weights are right up to a constant, unless the
-        phase_pool is ``bridged`` to a known log Z at some parameters (1, *core).
+        pool is ``bridged`` to a known log Z at some parameters (1, *core).
     """
 
     mixture: mbar.Mixture
@@ -66,22 +64,6 @@ class PhasePool:
         renumbered = 2 * (np.cumsum(served) - 1)[self.chain_of // 2] + self.chain_of % 2
         self.anchors, self.rows = [p[served] for p in self.anchors], self.rows[served]
         self.points, self.chain_of = self.points[kept], renumbered[kept]
-
-    def drop_transients(self, n_pairs: int) -> None:
-        """Drop the points at which the newest chains were still climbing to another phase.
-
-        They are far too improbable for their anchor, so their weights would be far too large.
-        """
-        settled = np.ones(len(self.points), dtype=bool)
-        for pair in range(len(self.rows) - n_pairs, len(self.rows)):
-            own = slice(*np.searchsorted(self.chain_of, [2 * pair, 2 * pair + 2]))
-            anchor = [p[[pair]] for p in self.anchors]
-            log_phi = self.recorder.log_phi(self.points[own], anchor).reshape(2, -1)
-            late = log_phi[:, log_phi.shape[1] // 2 :]
-            level = np.median(late, axis=1, keepdims=True)
-            spread = np.abs(late - level).mean(1, keepdims=True)
-            settled[own] = ~(log_phi < level - _TRANSIENT * (2 + spread)).ravel()
-        self.restrict(settled)
 
     def _log_phi(self, points: np.ndarray) -> np.ndarray:
         return self.recorder.log_phi(points, [p[self._leaders] for p in self.anchors])

@@ -65,9 +65,7 @@ def find_phase(
     ``typical`` is a point like the data, and ``anchors`` (A, *core) are plausible parameters.
     """
     leads = advantages(recorder, recorder.keep(extreme.record[None, None])[0, 0], typical, anchors)
-    # A line may pass where the phases merge smoothly, so each search takes another.
-    low, high = rng.integers(1 + len(leads) // 20, size=2)
-    least, most = ([p[i] for p in anchors] for i in np.argsort(leads)[[low, -1 - high]])
+    least, most = ([p[i] for p in anchors] for i in (leads.argmin(), leads.argmax()))
     probes = _between(least, most, _SHARES)
     strays = driver.simulator.start([extreme.event] * len(_SHARES))
     locals_ = [main[i % len(main)] for i in range(len(_SHARES))]

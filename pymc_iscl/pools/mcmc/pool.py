@@ -1,4 +1,4 @@
-"""A pool filled by Markov chains at many anchors, with a phase_pool for each phase."""
+"""A pool filled by Markov chains at many anchors, with a part for each phase."""
 
 from collections.abc import Callable
 from copy import copy
@@ -76,6 +76,15 @@ class ChainPool:
         return self.phase_pools[0]
 
     @property
+    def chained(self) -> list[PhasePool]:
+        """The other phases that have chains of their own."""
+        return [each for each in self.phase_pools[1:] if not each.is_heavy]
+
+    @property
+    def heavy(self) -> list[PhasePool]:
+        return [each for each in self.phase_pools if each.is_heavy]
+
+    @property
     def points(self) -> np.ndarray:
         if len(self.phase_pools) == 1:
             return self.main.points
@@ -116,9 +125,12 @@ class ChainPool:
         return np.argmin(ratios, axis=0)
 
     def phase_of(self, points: np.ndarray) -> np.ndarray:
-        """The phase_pool whose centre is nearest each point (M, ...); -1 where a chain ran away."""
+        """The phase whose centre is nearest each point (M, ...); -1 where a chain ran away."""
         labels = self._nearest(points, [phase_pool.centre for phase_pool in self.phase_pools[1:]])
         return np.where(np.isfinite(points.reshape(len(points), -1)).all(1), labels, -1)
+
+    def _are_in(self, phase_pool: PhasePool, points: np.ndarray) -> np.ndarray:
+        return self.phase_of(points) == self.phase_pools.index(phase_pool)
 
     def label_of(self, point: np.ndarray) -> str | None:
         """The other phase or the extreme that a point is near, if any."""
@@ -130,9 +142,7 @@ class ChainPool:
         """The phase that outweighs the data's at some of the parameters (B, *core), if any."""
         if len(self.phase_pools) == 1:
             return None
-        best = np.argmax(
-            [phase_pool.log_z(params) for phase_pool in self.phase_pools], axis=0
-        ).max()
+        best = np.argmax([each.log_z(params) for each in self.phase_pools], axis=0).max()
         return self.phase_pools[best].label if best else None
 
     def _chains_for(self, phase_pool: PhasePool, rows: np.ndarray) -> list[State]:
@@ -184,9 +194,7 @@ class ChainPool:
             gaps = np.linalg.norm(ends - phase_pool.centre.ravel(), axis=1)
             phase_pool.centre = points[np.argmin(np.nan_to_num(gaps, nan=np.inf)), -1]
         phase_pool.add(anchors, rows, points)
-        if self.simulator.records_statistics:
-            phase_pool.drop_transients(len(rows))
-        stayed = np.flatnonzero(self.phase_of(points[:, -1]) == self.phase_pools.index(phase_pool))
+        stayed = np.flatnonzero(self._are_in(phase_pool, points[:, -1]))
         keys = np.repeat(rows, 2)[stayed] * (phase_pool is self.main)
         phase_pool.states |= {
             key: [states[i] for i in stayed[keys == key]] for key in np.unique(keys)
@@ -195,17 +203,13 @@ class ChainPool:
 
     def _restart(self) -> None:
         """Forget the points of chains that turned out to be stuck in one mode."""
-        self.phase_pools, self.effort = (
-            [PhasePool(self.main.label, self.recorder, self.typical)],
-            0.0,
-        )
+        self.phase_pools = [PhasePool(self.main.label, self.recorder, self.typical)]
+        self.effort = 0.0
 
     def weigh(self, phase_pool: PhasePool, rng: np.random.Generator) -> None:
         """Solve for the weights, adding anchors between those that do not overlap."""
         for bisection in range(_MAX_BISECTIONS):
-            phase_pool.restrict(
-                self.phase_of(phase_pool.points) == self.phase_pools.index(phase_pool)
-            )
+            phase_pool.restrict(self._are_in(phase_pool, phase_pool.points))
             if not len(phase_pool.rows) and phase_pool is self.main:
                 if self.simulator.is_finite:
                     raise DegenerateError(f"the model is degenerate: {LEFT_THE_DATA}")
@@ -250,33 +254,24 @@ class ChainPool:
             leads = [
                 advantages(self.recorder, phase_pool.centre, r, phase_pool.anchors) for r in rivals
             ]
-            # The main phase's very steadiest anchor may barely overlap the rest.
-            rank = len(phase_pool.rows) * 9 // 10 if phase_pool is self.main else -1
-            chosen = np.argsort(np.min(leads, axis=0))[rank]
+            chosen = np.min(leads, axis=0).argmax()
             params = [p[[chosen]] for p in phase_pool.anchors]
-        heavy = [s.log_z(params)[0] for s in self.phase_pools if s.is_heavy]
-        if phase_pool is self.main and heavy and self._floor:
+        if phase_pool is self.main and self.heavy and self._floor:
             floor = self._masses(self._floor, params).max()
-            if floor < max(heavy) - _BEYOND:
+            if floor < max(each.log_z(params)[0] for each in self.heavy) - _BEYOND:
                 # Beyond a wall a bridge's chains would leave. A bound serves until anchors move in.
-                return (
-                    None
-                    if phase_pool.bridged
-                    else phase_pool.set_offset(params, LogZ(floor, _BEYOND))
-                )
+                if not phase_pool.bridged:
+                    phase_pool.set_offset(params, LogZ(floor, _BEYOND))
+                return
         states = [state for group in phase_pool.states.values() for state in group]
         events, value = self.driver.simulator.events(states[:16]), [p[0] for p in params]
         log_z = bridge(self.driver.simulator, value, events, self.bridge_se, _BRIDGE_SECONDS, rng)
-        # A bridge that strays into another phase shows it by a far larger error.
-        if not phase_pool.bridged or log_z.se < 2 * phase_pool.bridged[1].se:
-            phase_pool.set_offset(params, log_z)
+        phase_pool.set_offset(params, log_z)
         phase_pool.rows_when_bridged = len(phase_pool.rows)
 
     @property
     def _offset_error(self) -> float:
-        return max(
-            phase_pool.bridged[1].se for phase_pool in self.phase_pools if phase_pool.bridged
-        )
+        return max(each.bridged[1].se for each in self.phase_pools if each.bridged)
 
     def sharpen_offsets(self, factor: float, rng: np.random.Generator) -> bool:
         """Aim at errors smaller by a factor. False if the bridges' time allows little gain."""
@@ -289,7 +284,7 @@ class ChainPool:
 
     def _add_phase_pool(self, label: str, centre: np.ndarray, is_heavy: bool) -> PhasePool:
         most = _MAX_HEAVY if is_heavy else _MAX_PHASES
-        if sum(phase_pool.is_heavy == is_heavy for phase_pool in self.phase_pools) == most:
+        if sum(each.is_heavy == is_heavy for each in self.phase_pools) == most:
             raise DegenerateError(
                 f"the model is degenerate: it has more than {most} phases that its chains "
                 f"cannot cross, the last one near {label}. Use priors that weaken its interactions."
@@ -318,16 +313,14 @@ class ChainPool:
         return (abs(points - place.astype(float)) <= gap / 4 + 3 * self._spreads).all(1)
 
     def _add_heavy(self, states: list[HeavyState], chained: list[Extreme], etas: Params) -> None:
-        """Give a phase_pool of one point to each state that cuts off values which were open."""
+        """Give a pool of one point to each state that cuts off values which were open."""
         points = np.array([self.point_of(state) for state in states])
         masses = self._masses(states, etas)
         distances = abs(points - self.main.centre.astype(float)) / (self._spreads + 1)
         is_remote = distances.max(1) > _REMOTE
         self._floor += [states[i] for i in np.flatnonzero(~is_remote)]
         # Chains weigh a phase more exactly: its own, or the main ones if they pass in and out.
-        places = [
-            phase_pool.centre for phase_pool in self.phase_pools[1:] if not phase_pool.is_heavy
-        ]
+        places = [each.centre for each in self.chained]
         corners = [self.point_of(extreme) for extreme in chained]
         places += [corner for corner in corners if self._are_near(self.main.points, corner).any()]
         is_chained = np.any(
@@ -335,7 +328,7 @@ class ChainPool:
         )
         usual = self.recorder.log_phi(self.main.centre[None], etas)[:, 0]
         own = np.vstack([usual, masses[~is_remote]]).max(0)
-        heavy = [phase_pool.log_z(etas) for phase_pool in self.phase_pools if phase_pool.is_heavy]
+        heavy = [each.log_z(etas) for each in self.heavy]
         known = np.vstack([own, masses[is_chained], *heavy]).max(0)
         for index in np.flatnonzero(is_remote & ~is_chained):
             if np.any((masses[index] > known + _GAIN) & (known < own + _SHUT)):
@@ -374,9 +367,7 @@ class ChainPool:
             if self.driver.temper(main + phase.states):
                 self._restart()
                 return True
-            others = [
-                phase_pool.centre for phase_pool in self.phase_pools[1:] if not phase_pool.is_heavy
-            ]
+            others = [each.centre for each in self.chained]
             if phase.is_remote and self._nearest(phase.centre[None], others)[0] == 0:
                 self._add_phase(extreme.label, phase, rng)
         if whole := [state for state in found if state.is_phase]:
@@ -397,16 +388,14 @@ class ChainPool:
         ``centre`` (1, *core) is a plausible value. Phases are looked for toward ``scouted`` values.
         """
         self._simulate(self.main, anchors, rows, n_times, rng)
-        for phase_pool in [s for s in self.phase_pools[1:] if len(s.rows)]:
-            best = np.argsort(
-                -advantages(self.recorder, phase_pool.centre, self.main.centre, anchors)
-            )
-            chosen = best[:_SIDE_ANCHORS]
-            self._simulate(phase_pool, [p[chosen] for p in anchors], 0 * chosen, SHORT_RUN * 2, rng)
+        for other in self.chained:
+            leads = advantages(self.recorder, other.centre, self.main.centre, anchors)
+            chosen = np.argsort(-leads)[:_SIDE_ANCHORS]
+            self._simulate(other, [p[chosen] for p in anchors], 0 * chosen, SHORT_RUN * 2, rng)
         if scouted is not None and self._look_for_phases(scouted, rng):
             return self.extend(anchors, rows, n_times, centre, rng, scouted)
         self.weigh(self.main, rng)
-        for phase_pool in [s for s in self.phase_pools[1:] if len(s.rows)]:
+        for phase_pool in self.chained:
             self.weigh(phase_pool, rng)
         for phase_pool in self.phase_pools if self.absolute or len(self.phase_pools) > 1 else ():
             if len(phase_pool.rows) > 2 * phase_pool.rows_when_bridged:
@@ -414,13 +403,8 @@ class ChainPool:
 
     def errors(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
         """Independent errors (n, B) of log Zhat, which add up: from chains, and from bridges."""
-        log_z, errors = zip(
-            *(phase_pool.errors(params) for phase_pool in self.phase_pools), strict=True
-        )
+        log_z, errors = zip(*(each.errors(params) for each in self.phase_pools), strict=True)
         shares = softmax(log_z, axis=0)
-        bridges = [
-            phase_pool.bridged[1] if phase_pool.bridged else LogZ(0, 0)
-            for phase_pool in self.phase_pools
-        ]
         of_chains = np.vstack([error * share for error, share in zip(errors, shares, strict=True)])
-        return of_chains, shares * [[set_offset.se] for set_offset in bridges]
+        ses = [[each.bridged[1].se if each.bridged else 0.0] for each in self.phase_pools]
+        return of_chains, shares * ses

@@ -16,7 +16,7 @@ _MAX_ROWS, _PROBE_POINTS, _PROBE_VALUES, _MAX_PAIRS = 128, 2048, 64, 1024
 
 @dataclass(frozen=True, eq=False)
 class PoolSnapshot:
-    """The main phase_pool of a pool, as in `PhasePool`, with the pool's ``effort``.
+    """The main phase of a pool, as in `PhasePool`, with the pool's ``effort``.
 
     ``centre`` is the recorder's, ``kind`` names the recorder and says if the chains were tempered,
     and ``events`` are a few places where chains ended.
