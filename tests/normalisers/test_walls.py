@@ -19,7 +19,7 @@ def sample(graph, terms, **options):
     with pm.Model():
         theta = pm.Normal("theta", 0, 5, shape=len(ergm.names(terms, graph)))
         iscl.ERGM("y", theta, terms, observed=graph)
-        idata = iscl.sample(cores=1, **QUIET, **options)
+        idata = iscl.sample(cores=1, **QUIET | options)
     return idata, np.vstack(idata["posterior"]["theta"].values)
 
 

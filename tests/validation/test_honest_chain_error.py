@@ -9,11 +9,12 @@ from scipy.special import softmax
 
 import pymc_iscl as iscl
 from pymc_iscl.inference.adaptation.adapt import adapt
+from pymc_iscl.inference.adaptation.check import check_draws
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.normalisers.mcmc.budget import MCMCBudget
 from tests.distributions.ergm.cases import TERMS, reference
 from tests.helpers import grid_posterior
-from tests.strips import equal_pairs, strip_log_z
+from tests.strips import equal_pairs, potts_image, strip_log_z
 
 pytestmark = pytest.mark.validation
 
@@ -55,4 +56,41 @@ def test_mcse_z_is_honest(case, public_data):
     means, errors = np.stack([mean_and_error(model, "theta", seed) for seed in range(30)], axis=1)
     ratio = np.sqrt(np.mean(((means - exact) / errors) ** 2))
     print(f"{case}: rms shift / mcse_z {ratio:.2f}; mcse_z {np.mean(errors / sds):.3f} sds")
+    assert 0.7 < ratio < 1.4
+
+
+def test_mcse_z_is_honest_with_ten_parameters():
+    """With so many, part of the error at the draws is put down to their roughness.
+
+    The image is one row, so Z is a power of a transfer matrix.
+    """
+    length, colours, rng = 600, 10, np.random.default_rng(0)
+    image = potts_image((1, length), colours, [1.0])
+    with pm.Model() as model:
+        theta = pm.Normal("theta", shape=colours)
+        iscl.Potts("y", theta[0], field=pm.math.concatenate([[0], theta[1:]]), observed=image)
+
+    def exact_log_z(theta):
+        roots = np.exp(np.c_[np.zeros(len(theta)), theta[:, 1:]] / 2)
+        transfer = roots[:, None] * roots[..., None] * np.exp(theta[:, :1, None] * np.eye(colours))
+        values, vectors = np.linalg.eigh(transfer)
+        return (length - 1) * np.log(values[:, -1]) + np.log(
+            np.vecdot(roots, vectors[..., -1]) ** 2
+        )
+
+    observed, ratios = np.r_[equal_pairs(image), np.bincount(image[0])[1:]], []
+    for _ in range(12):
+        objective = LogDensity(model, "posterior", rng)
+        [normaliser], optimum = objective.normalisers, adapt(objective, 0.1, rng).optimum
+        scores = rng.standard_normal((40_000, colours))
+        points = optimum.point + scores @ optimum.root.T
+        log_phi = points @ observed - (points**2).sum(1) / 2 + (scores**2).sum(1) / 2
+        ours = softmax(log_phi - normaliser.log_z(objective.targets(points)[0])[:, 0])
+        shifts = (ours - softmax(log_phi - exact_log_z(points))) @ points
+        drawn = points[rng.choice(len(points), (4, 1000), p=ours)]
+        posterior = xr.Dataset({"theta": (["chain", "draw", "entry"], drawn)})
+        errors = check_draws(objective, posterior, rng).mcse_z(posterior)["theta"].values
+        ratios.append(shifts / errors)
+    ratio = np.sqrt(np.mean(np.square(ratios)))
+    print(f"ten parameters: rms shift / mcse_z {ratio:.2f}")
     assert 0.7 < ratio < 1.4

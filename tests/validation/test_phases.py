@@ -3,11 +3,13 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy import special
 
 import pymc_iscl as iscl
 from pymc_iscl import ergm
 from pymc_iscl.errors import DegenerateError
-from tests.distributions.ergm.cases import TRIANGLES
+from tests.distributions.ergm.cases import TRIANGLES, build
+from tests.helpers import adapted, assert_posterior, grid_posterior
 from tests.normalisers.test_walls import sample
 
 pytestmark = pytest.mark.validation
@@ -42,3 +44,29 @@ def test_magnolia_is_degenerate_under_triangles():
 def test_a_mode_far_beyond_a_wall_is_degenerate():
     with pytest.raises(DegenerateError, match="the complete graph far outweighs"):
         sample(nx.barabasi_albert_graph(200, 1, seed=1), [ergm.edges(), ergm.kstar(2)])
+
+
+@pytest.mark.parametrize("seed", range(9, 19))
+def test_no_seed_refuses_a_graph_without_triangles(seed):
+    """Some anchors lie beyond a jump to the complete graph, and overlap none of the others."""
+    objective, _ = adapted(build(nx.cycle_graph(20), TRIANGLES), seed)
+    log_density = np.vectorize(lambda *theta: objective(np.array(theta))[0])
+    means, sds = grid_posterior(log_density, np.linspace(-3.4, -0.5, 15), np.linspace(-40, 3, 100))
+    # Far enough below zero the likelihood is flat, which leaves about half of the prior.
+    assert -9.5 < means[1] < -8 and 5.5 < sds[1] < 6.5
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_a_wall_that_chains_can_cross_has_its_exact_weight(seed):
+    n, terms = 10, [ergm.edges(), ergm.istar(2)]
+    graph, degrees = nx.gnm_random_graph(n, 14, seed=3, directed=True), np.arange(n)
+    observed = ergm.statistics(terms, graph).to_numpy()
+
+    def log_posterior(*theta):
+        theta = np.stack(theta, -1)
+        energies = theta @ [degrees, special.binom(degrees, 2)]
+        log_z = n * special.logsumexp(energies, -1, special.binom(n - 1, degrees))
+        return theta @ observed - log_z - (theta**2).sum(-1) / 50
+
+    exact = grid_posterior(log_posterior, np.linspace(-6, 4, 500), np.linspace(-5, 1, 600))
+    assert_posterior(sample(graph, terms, random_seed=seed)[0], ["theta"], *exact)
