@@ -50,7 +50,7 @@ def _factor(rv: Variable, users: dict[Variable, list]) -> Variable:
     while len(users.get(rv, ())) == 1:
         [node] = users[rv]
         op, others = getattr(node.op, "scalar_op", None), [v for v in node.inputs if v is not rv]
-        if node.outputs[0].type.broadcastable != rv.type.broadcastable:
+        if op is None or node.outputs[0].type.broadcastable != rv.type.broadcastable:
             break
         if isinstance(op, ps.Mul | ps.Identity):
             factor = pt.mul(factor, *others)
