@@ -369,7 +369,8 @@ class ChainPool:
                 return True
             others = [each.centre for each in self.chained]
             if phase.is_remote and self._nearest(phase.centre[None], others)[0] == 0:
-                self._add_phase(extreme.label, phase, rng)
+                # A chain may end far from the extreme at which it began.
+                self._add_phase(self.label_of(phase.centre) or extreme.label, phase, rng)
         if whole := [state for state in found if state.is_phase]:
             self._add_heavy(whole, extremes, [etas])
         return False
