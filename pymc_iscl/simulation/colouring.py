@@ -18,6 +18,9 @@ class Graph:
     chains. A field of -inf rules a colour out.
     """
 
+    # Whether a coupling multiplies the product of an edge's colours, and not their agreement.
+    has_products = False
+
     def __init__(self, n_sites: int, edges: np.ndarray) -> None:
         self.n_sites, self.edges = n_sites, np.ascontiguousarray(edges, dtype=np.uint32)
         ends = self.edges.ravel()
@@ -61,12 +64,23 @@ class Graph:
 
     def log_phi(self, colours: np.ndarray, coupling: np.ndarray, field: np.ndarray) -> np.ndarray:
         """log phi (C,) of ``colours`` (C, n_sites)."""
+        coupling = np.broadcast_to(coupling, (len(colours), len(self.edges)))
         own = np.take_along_axis(field, colours[..., None], 2).sum((1, 2))
-        return (coupling * self.interactions(colours)).sum(1) + own
+        return own + _over_edges(colours, self.edges, coupling, self.has_products)
 
-    def interactions(self, colours: np.ndarray) -> np.ndarray:
-        """What each edge's coupling multiplies: (C, E)."""
-        return colours[:, self.edges[:, 0]] == colours[:, self.edges[:, 1]]
+
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _over_edges(
+    colours: np.ndarray, edges: np.ndarray, coupling: np.ndarray, has_products: bool
+) -> np.ndarray:
+    totals = np.empty(len(colours))
+    for chain, colour in enumerate(colours):
+        total = 0.0
+        for edge in range(len(edges)):
+            left, right = colour[edges[edge, 0]], colour[edges[edge, 1]]
+            total += coupling[chain, edge] * (left * right if has_products else left == right)
+        totals[chain] = total
+    return totals
 
 
 @inlined

@@ -32,6 +32,8 @@ def is_dense(n_sites: int, n_edges: int) -> bool:
 class ScoreGraph(Graph):
     """Site i has the colours 0 to ``levels[i] - 1``. The field must be -inf beyond them."""
 
+    has_products = True
+
     def __init__(self, levels: np.ndarray, edges: np.ndarray) -> None:
         super().__init__(len(levels), edges)
         self.tops = np.asarray(levels, dtype=np.int64) - 1
@@ -70,9 +72,6 @@ class ScoreGraph(Graph):
             trace,
         )
         return trace
-
-    def interactions(self, colours: np.ndarray) -> np.ndarray:
-        return colours[:, self.edges[:, 0]] * colours[:, self.edges[:, 1]].astype(float)
 
 
 @inlined

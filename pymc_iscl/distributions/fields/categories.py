@@ -34,6 +34,8 @@ class Answers(FiniteSupport):
     def __init__(self, codes: np.ndarray, levels: np.ndarray, missing: int | None = None) -> None:
         self.shape, self._levels = (len(codes),), levels
         self.codes, self.missing = codes, missing
+        # The values of any one entry, if the items have the same.
+        self.values = np.unique(codes[0]) if (np.sort(codes) == np.sort(codes[0])).all() else None
         self.n_states = prod(int(n) ** int(k) for n, k in enumerate(np.bincount(levels)) if k)
 
     def __repr__(self) -> str:

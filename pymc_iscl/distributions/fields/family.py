@@ -27,7 +27,7 @@ class FieldFamily(Family):
 
     def __init__(self, graph: Graph, labels: Sequence[int]) -> None:
         self.graph, self.labels, self.n_colours = graph, np.array(labels), len(labels)
-        self.has_scores, self._averages = isinstance(graph, ScoreGraph), False
+        self._averages = False
         # The number of colours: one for all sites, or one for each.
         self.levels: Any = graph.tops + 1 if isinstance(graph, ScoreGraph) else self.n_colours
         self.seconds_per_sweep = graph.seconds_per_sweep(np.max(self.levels))
@@ -156,7 +156,7 @@ class FieldFamily(Family):
         remoteness = ((etas - etas.mean(0)) ** 2 / (etas.var(0) + 1e-300)).sum(1)
         chosen = etas[np.resize(np.argsort(-remoteness), _ANNEALED)]
         coupling, field = self.potentials(chosen)
-        if not self.has_scores and np.all(coupling >= 0) and np.all(field == field[:, :1]):
+        if not self.graph.has_products and np.all(coupling >= 0) and np.all(field == field[:, :1]):
             colours = self._even_colours()
         else:
             colours = self._noise(_ANNEALED, rng)

@@ -119,7 +119,7 @@ class ItemFamily(FieldFamily):
 
     def total(self, traces: np.ndarray) -> np.ndarray:
         graph = self.graph
-        by_blas = self.has_scores and is_dense(graph.n_sites, len(graph.edges))
+        by_blas = self.graph.has_products and is_dense(graph.n_sites, len(graph.edges))
         by_blas &= traces.shape[1] >= _SWEEPS_FOR_BLAS
         tables = self.columns, self.amounts, self.scores, graph.edges[: 0 if by_blas else None]
         totals = _total(
@@ -168,13 +168,13 @@ class ItemFamily(FieldFamily):
 
     @cached_property
     def _to_field(self) -> sparse.csr_array:
-        return self._field_map(self.scores[0] if self.has_scores else self.scores.mean())
+        return self._field_map(self.scores[0] if self.graph.has_products else self.scores.mean())
 
     def potentials(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         field = (self._to_field @ eta.T).T.reshape(len(eta), *self.columns.shape)
         field[:, ~self.is_level] = -np.inf
         # Two spins that agree are half a squared step better off than two that do not.
-        scale = (self.scores[1] - self.scores[0]) ** 2 / (1 if self.has_scores else 2)
+        scale = (self.scores[1] - self.scores[0]) ** 2 / (1 if self.graph.has_products else 2)
         return eta[:, self.n_fields :] * scale, field
 
     def changes(self, events: Sequence[Any]) -> Changes:
