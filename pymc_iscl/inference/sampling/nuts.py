@@ -132,8 +132,8 @@ def run_nuts(
         options["tune"] = _TUNE if kwargs.get("tune") is None else kwargs["tune"]
     elif root is not None and model.discrete_value_vars and _ANY_METRIC.issuperset(nuts):
         moved = root[Variables(model, rng).continuous]
-        # PyMC does not adapt this metric, so it must cover every variable.
-        if moved.any(1).all():
+        # PyMC does not adapt this metric, so it must cover every variable, and suit every scale.
+        if moved.any(1).all() and not effects:
             nuts["potential"] = QuadPotentialFull(moved @ moved.T)
             options["tune"] = _TUNE if kwargs.get("tune") is None else kwargs["tune"]
     if not nuts:

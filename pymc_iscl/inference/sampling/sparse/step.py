@@ -116,6 +116,8 @@ class SparseStep(BlockedStep):
         trajectory = Trajectory(whitened, self.rng)
         z = trajectory.run(len(others) + len(active), step_size, self.max_treedepth)
         self.work += trajectory.n_steps
+        if len(z):
+            self.step_sizes.update(trajectory.acceptance_rate, self.tune)
         return at(z), trajectory
 
     def _adapt(self, point: np.ndarray, chance: float) -> None:
@@ -138,7 +140,6 @@ class SparseStep(BlockedStep):
         here, chance = self._jump(here)
         step_size = float(self.step_sizes.current(self.tune))
         here, trajectory = self._glide(here, step_size)
-        self.step_sizes.update(trajectory.acceptance_rate, self.tune)
         stats = {"jump_acceptance": chance, "jump_length": round(self.length)}
         stats |= {"step_size": step_size} | vars(trajectory)
         if self.tune:
@@ -151,6 +152,12 @@ class SparseStep(BlockedStep):
 def sparse_step(
     model: pm.Model, start: dict[str, np.ndarray], rng: np.random.Generator, **options: Any
 ) -> SparseStep:
+    if unknown := options.keys() - {"target_accept", "max_treedepth"}:
+        raise TypeError(
+            f"With SpikeAndSlab, NUTS takes target_accept and max_treedepth, not {sorted(unknown)}."
+        )
+    if not 0 < options.get("target_accept", 0.8) < 1:
+        raise ValueError(f"target_accept must be in (0, 1), got {options['target_accept']}.")
     variables, priors = Variables(model, rng), separable_priors(model)
     density = SparseDensity(variables, priors)
     first = Surrogate(density, density.from_model(variables.flat(start)), rng)
