@@ -7,7 +7,6 @@ most of our models, longer than all the rest.
 import logging
 import os
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -126,6 +125,8 @@ _log = logging.getLogger("pymc.iscl")
 
 # Moves of the start: relative to its size, and in sds.
 _NUDGE, _ASIDE = 1e-8, 0.01
+# With a dense metric given, only the step size and a correction to each scale are left to learn.
+_SHORT_TUNE = 150
 # The arguments of ``pm.sample`` that `sample_directly` takes.
 ARGUMENTS = frozenset(
     {"draws", "tune", "chains", "cores", "progressbar", "quiet", "nuts", "var_names"}
@@ -153,18 +154,14 @@ def finished(idata: xr.DataTree, name: str) -> xr.DataTree:
 
 def _coordinates(
     variables: Variables, start: np.ndarray, root: np.ndarray | None, effects: list[Effects]
-) -> tuple[np.ndarray, Density, Callable[[np.ndarray], np.ndarray]]:
-    """The start and the density in the sampler's variables, and the way back from those."""
-    chart: Transport | Whitening
-    if effects and np.isfinite((moved := Transport(variables, effects, start)).first).all():
-        chart, first, density = moved, moved.first, compile_density(variables, moved.logp)
-    elif root is not None:
-        chart = Whitening(start, root)
-        first, density = np.zeros(len(start)), chart.pulled_back(compile_density(variables))
-    else:
-        return start, compile_density(variables), np.asarray
-    # nutpie's first metric comes from the slopes at the start, which at a mode are noise.
-    return first + _ASIDE * np.isfinite(density(first + _ASIDE)[0]), density, chart.points
+) -> tuple[np.ndarray, Density, Transport | Whitening | None]:
+    """The start and the density in the sampler's variables, and any map back from those."""
+    if effects and np.isfinite((transport := Transport(variables, effects, start)).first).all():
+        return transport.first, compile_density(variables, transport.logp), transport
+    density = compile_density(variables)
+    if root is None or (whitening := Whitening(start, root)).is_from_kink(density):
+        return start, density, None
+    return np.zeros(len(start)), whitening.pulled_back(density), whitening
 
 
 def sample_directly(
@@ -198,7 +195,12 @@ def sample_directly(
     if not quiet:
         _log.info(f"NUTS[nutpie]: {model.free_RVs}")
     variables = Variables(model, rng)
-    first, density, to_points = _coordinates(variables, variables.flat(start), root, effects)
+    first, density, chart = _coordinates(variables, variables.flat(start), root, effects)
+    if chart:
+        # nutpie's first metric comes from the slopes at the start, which at a mode are noise.
+        first = first + _ASIDE * np.isfinite(density(first + _ASIDE)[0])
+    if tune is None and isinstance(chart, Whitening):
+        tune = _SHORT_TUNE
     first = np.where(density(first)[1] == 0, nudged(first), first)
     compiled = from_pyfunc(
         ndim=len(first),
@@ -225,7 +227,8 @@ def sample_directly(
             **{("maxdepth" if key == "max_treedepth" else key): v for key, v in nuts.items()},
         )
     elapsed, idata = time.time() - began, finished(idata, "point")
-    points = to_points(idata["posterior"]["point"].values)
+    points = idata["posterior"]["point"].values
+    points = chart.points(points) if chart else points
     stats = idata["sample_stats"].to_dataset()
     idata["sample_stats"] = stats.assign_coords(chain=range(len(points)))
     idata["posterior"] = posterior_at(variables, points, var_names)

@@ -10,6 +10,8 @@ type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 # The rounding error of a point, in sds, up to which single precision serves.
 _ROUNDING = 0.01
+# The points that test a root, and the share of a step by which its Newton step must come back.
+_PROBES, _SLACK = 15, 0.1
 
 
 # BLAS's trmv does the same, but SciPy holds the GIL over it, and chains run on threads.
@@ -70,6 +72,15 @@ class Whitening:
         """The points (..., P) of many z at once."""
         steps = z.astype(self._lower.dtype).reshape(-1, z.shape[-1]) @ self._lower.T
         return self.centre + steps.reshape(z.shape)[..., self._order]
+
+    @np.errstate(all="ignore")
+    def is_from_kink(self, density: Density) -> bool:
+        """Whether the root claims, for some variable, a curvature that is gone one sd away."""
+        z = np.random.default_rng(0).standard_normal((_PROBES, len(self.centre)))
+        whitened = self.pulled_back(density)
+        pulls = np.array([whitened(-each)[1] - whitened(each)[1] for each in z]) / 2
+        steps, returns = self.points(np.array([z, pulls])) - self.centre
+        return bool((np.median(abs(returns / steps), axis=0) < _SLACK).any())
 
     def pulled_back(self, density: Density) -> Density:
         """A log density and its gradient as a function of z."""

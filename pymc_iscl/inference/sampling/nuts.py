@@ -50,8 +50,6 @@ def with_more_chains(objective: LogDensity, kwargs: dict[str, Any]) -> dict[str,
 _LOW_RANK_SIZE, _EIGENVALUE_CUTOFF = 64, 1.5
 # nutpie's default for a diagonal metric. It doubles that for a low-rank one, to no gain here.
 _TUNE = 400
-# With a dense metric given, only the step size and a correction to each scale are left to learn.
-_SHORT_TUNE = 150
 _ANY_METRIC = frozenset({"target_accept", "max_treedepth", "maxdepth"})
 
 
@@ -108,10 +106,8 @@ def run_nuts(
     if sampler == "nutpie" and "target_accept" not in nuts and "target_accept" in options:
         nuts["target_accept"] = options.pop("target_accept")
     if sampler == "nutpie" and ARGUMENTS.issuperset(options) and not model.discrete_value_vars:
-        is_short = root is not None and not effects and options.get("tune") is None
         try:
-            direct = options | {"tune": _SHORT_TUNE} if is_short else options
-            return sample_directly(model, start, rng, root, effects, **direct)
+            return sample_directly(model, start, rng, root, effects, **options)
         except MissingNameError as error:
             warnings.warn(f"{error} Until then, sampling is slower.", stacklevel=1)
 

@@ -11,7 +11,7 @@ import xarray as xr
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_iscl.arguments import DEFAULT_TOLERANCE, check_tolerance, generator
-from pymc_iscl.distributions.core.spike_and_slab import spikes_and_slabs
+from pymc_iscl.distributions.core.spike_and_slab import SLAB, spikes_and_slabs
 from pymc_iscl.estimators.registry import with_options
 from pymc_iscl.inference.adaptation.adapt import adapt
 from pymc_iscl.inference.adaptation.check import flat_draws
@@ -25,7 +25,13 @@ from pymc_iscl.inference.sampling.arguments import Start, by_chain, checked, ove
 from pymc_iscl.inference.sampling.generalised import sample_generalised
 from pymc_iscl.inference.sampling.loop import pilot_run, run_until_accurate
 from pymc_iscl.inference.sampling.nuts import with_more_chains
-from pymc_iscl.inference.sampling.sparse.record import prior_inclusion, with_meaningful_r_hat
+from pymc_iscl.inference.sampling.sparse.density import separable_priors
+from pymc_iscl.inference.sampling.sparse.record import (
+    prior_inclusion,
+    recorded,
+    with_meaningful_r_hat,
+)
+from pymc_iscl.inference.sampling.sparse.step import empty_start
 from pymc_iscl.inference.steps.leaps import with_leaps
 from pymc_iscl.simulation.workers import workers
 
@@ -102,6 +108,8 @@ def _sample_exactly(
         point, label = variables.natural(adaptation.optimum.point), "MAP"
         if start and given and not modes:
             point, label = given, start.method
+        elif not objective.normalisers and separable_priors(model):
+            point = empty_start(objective)
         idata = run_until_accurate(objective, adaptation, point, tolerance, rng, kwargs)
     if len(modes) > 1 and (
         problem := _unvisited(objective, modes, idata["posterior"].to_dataset())
@@ -200,7 +208,9 @@ def sample(
         idata[f"iscl/inclusion/{parts.name}"] = prior_inclusion(model, parts, rng)
     if kwargs.get("compute_convergence_checks", True) and not kwargs.get("quiet"):
         judged = idata.copy()
-        judged["posterior"] = with_meaningful_r_hat(idata)
+        # PyMC looks only at free variables, so a sparse one takes its slab's name.
+        names = {name: name + SLAB for name in recorded(idata) if name in posterior}
+        judged["posterior"] = with_meaningful_r_hat(idata).rename(names)
         # Some entries of a hidden field never change, which makes their r_hat 0 / 0.
         with np.errstate(invalid="ignore", divide="ignore"):
             log_warnings(run_convergence_checks(judged, model))

@@ -74,7 +74,8 @@ def scaled_effects(model: pm.Model) -> list[Effects]:
         is_plain = isinstance(op, RandomVariable) and model.rvs_to_transforms[rv] is None
         if is_plain and op.name in _LOCATION_SCALE and not all(rv.type.broadcastable):
             factor, (location, scale) = _factor(rv, users), rv.owner.inputs[-2:]
-            if not is_data(factor, scale):
+            # The curvature at a mode says nothing of a prior with a kink there.
+            if op.name == "laplace" or not is_data(factor, scale):
                 found[rv] = [factor, location, scale]
     parents = set(ancestors([graph for graphs in found.values() for graph in graphs]))
     return [

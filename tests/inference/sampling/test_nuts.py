@@ -108,6 +108,14 @@ def test_whitening_keeps_the_covariance_and_the_gradient(form, least, rng):
     np.testing.assert_allclose(gradient, columns @ slope, atol=1e-5)
 
 
+@pytest.mark.parametrize(("sd", "expected"), [(0.7, False), (1e-3, True)])
+def test_a_root_from_a_kink_is_found_out(sd, expected):
+    def density(x):
+        return 0.0, -x - np.sign(x) * [0, 0, 1]
+
+    assert Whitening(np.zeros(3), np.diag([1, 1, sd])).is_from_kink(density) == expected
+
+
 def test_a_second_density_follows_new_data_without_compiling(rng, monkeypatch):
     model, _ = correlated_model()
     compile_density(Variables(model, rng))

@@ -122,6 +122,18 @@ def test_groups_differ_by_a_sparse_variable(rng):
     assert found == {("shared", 0, 1), ("shared", 3, 4), ("difference", 1, 2)}
 
 
+def test_more_predictors_than_rows_with_a_slab_that_is_bounded_above(rng):
+    x = 100 * rng.standard_normal((30, 40))
+    y = 7 - x[:, :2] @ [0.02, 0.03] + rng.normal(0, 0.5, 30)
+    with pm.Model():
+        slab = pm.TruncatedNormal.dist(0, 0.03, upper=0.01)
+        mean = pm.Normal("a", 0, 10) + x @ iscl.SpikeAndSlab("b", slab, 0.1, shape=40)
+        pm.Normal("y", mean, pm.HalfNormal("sd", 2), observed=y)
+        idata = iscl.sample(100, **QUICK | {"quiet": False, "progressbar": False})
+    assert list(np.flatnonzero(iscl.inclusion(idata)["probability"] > 0.8)) == [0, 1]
+    assert 0.3 < idata["posterior"]["sd"].mean() < 0.8
+
+
 def test_prior_draws():
     with pm.Model():
         slab = pm.Laplace.dist(1, 2)

@@ -11,18 +11,20 @@ from pytensor.graph import Variable
 from scipy.linalg import cholesky
 from scipy.linalg.blas import dtrsv
 
+from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.variables import Variables
 from pymc_iscl.inference.sampling.sparse.density import SparseDensity, separable_priors
 from pymc_iscl.inference.sampling.sparse.surrogate import Surrogate, gibbs, log_return_odds
 from pymc_iscl.inference.steps.conditional import Point
 from pymc_iscl.numerics.no_u_turn import Trajectory
+from pymc_iscl.numerics.optimise import maximise
 
 # For each draw: the updates of an entry, on average, if so many blocks can hold them all.
 _SWEEPS, _BLOCKS = 8, 12
 # The share of the blocks that should be accepted, and the most sweeps that one may put at stake.
 _TARGET_CHANCE, _LONGEST = 0.5, 2
 # The shares of the warm-up after which the surrogate is measured again.
-_WINDOWS = (0.1, 0.3, 0.6)
+_WINDOWS = (0.025, 0.05, 0.1, 0.2, 0.35, 0.6)
 
 
 class SparseStep(BlockedStep):
@@ -147,6 +149,17 @@ class SparseStep(BlockedStep):
         values = variables.values(density.to_model(here, self.rng))
         moved = {var.name: values[var.name] for var in self.vars}
         return point | moved, [{name: stats[name] for name in self.stats_dtypes_shapes}]
+
+
+def empty_start(objective: LogDensity) -> dict[str, np.ndarray]:
+    """The mode with only the certain entries included. With all, a wide regression has none."""
+    variables, model = objective.variables, objective.model
+    start = variables.natural(variables.initial)
+    for parts in separable_priors(model):
+        chances = variables.function(model.replace_rvs_by_values([parts.inclusion]), False)
+        start[parts.included.name] *= chances(variables.initial)[0] == 1
+    moving = objective.free & objective.informed
+    return variables.natural(maximise(objective, variables.flat(start), moving).point)
 
 
 def sparse_step(

@@ -105,7 +105,9 @@ class Surrogate:
         axes = np.eye(len(point))
         root = whiten(with_ridge, bare, axes[:, density.variables.continuous])
         covariance = root @ root[entries].T
-        self.metric = np.linalg.inv(covariance[entries])
+        # A product of roots, with a little more on the diagonal, is positive despite rounding.
+        inverse = np.linalg.inv(np.linalg.qr(root[entries].T, mode="r"))
+        self.metric = inverse @ inverse.T * (1 + 1e-10 * np.eye(len(entries)))
         self.shear = covariance[others] @ self.metric
         self.precision = self.metric - np.diag(self.ridge)
         np.fill_diagonal(self.precision, self.precision.diagonal().clip(0))
@@ -129,7 +131,8 @@ class Surrogate:
         if self._fixed is not None:
             return self._fixed
         density, anchor = self.density, self.moved(point, self.reference, 0 * self.reference)
-        chance, lower, upper = density.limits(anchor)
+        chance, *ends = density.limits(anchor)
+        lower, upper = np.sort(ends, axis=0)
         # A parabola through the log slab, where the entry would lie if it were included.
         gap = np.minimum(self.sds, (upper - lower) / 4)
         middle = np.clip(self.means, lower + 1.5 * gap, upper - 1.5 * gap)
