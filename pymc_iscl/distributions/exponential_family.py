@@ -72,7 +72,7 @@ class OutsideFamily(Family):
         return values
 
     def _draw(self, eta: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-        source = f"simulate, at eta = {eta},"
+        source = f"simulate, at eta = {eta[:8].round(4).tolist()},"
         draws = _checked(self.simulate(eta.copy(), size, rng), len(eta), source, self.labels)
         if draws.shape != (size, len(eta)):
             raise ValueError(f"{_CONTRACT}. For size={size} it gave shape {draws.shape}.")

@@ -57,7 +57,11 @@ class IsingFamily(ItemFamily):
     @property
     def exact_seconds(self) -> float:  # type: ignore[override]
         size = self.graph.n_sites
-        return 0.0 if size > _ALWAYS_ENUMERATED and self._ring is not None else 5e-10 * 2.0**size
+        return (
+            0.0
+            if size > _ALWAYS_ENUMERATED and self._ring is not None
+            else 5e-10 * 2.0 ** min(size, 64)
+        )
 
     def exact_log_z(self, eta: TensorVariable) -> TensorVariable | None:
         size, n_edges, values = self.graph.n_sites, len(self.graph.edges), self.labels * 1.0

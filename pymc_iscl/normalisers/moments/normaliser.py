@@ -21,14 +21,17 @@ from pymc_iscl.pools.base import Grid, Targets
 from pymc_iscl.pools.log_z.evaluators import StatisticsEvaluator
 from pymc_iscl.pools.moments.moments import MomentSnapshot
 from pymc_iscl.pools.moments.quadratic import HalfSquare
-from pymc_iscl.pools.moments.surrogate import UNKNOWNS, Surrogate
+from pymc_iscl.pools.moments.surrogate import (
+    ANCHORS_PER_STATISTIC,
+    MAX_REGRESSED,
+    UNKNOWNS,
+    Surrogate,
+)
 from pymc_iscl.simulation.driver import BURN_IN, MAX_SECONDS
 from pymc_iscl.simulation.workers import outlook
 
 # From this many statistics a gradient is the time to read the curvature, so that is halved.
 _SINGLE_PRECISION = 1000
-# Least squares is worth more anchors up to this many statistics.
-_MAX_REGRESSED = 128
 
 
 class MomentNormaliser(Normaliser):
@@ -159,9 +162,8 @@ class MomentNormaliser(Normaliser):
         )
 
     def spread(self, probe: Probe, rng: np.random.Generator) -> bool:
-        """Simulate a rough batch for each row whose anchors are stale. Whether there was any."""
-        has_moved = bool(self.stale_rows(probe))
-        self._look_back(probe)
+        """Simulate a rough batch for each row whose anchors are stale. Whether anything changed."""
+        has_moved = self._look_back(probe)
         budget, size, stale = self.budget, self.form.size, self.stale_rows(probe)
         # With few statistics, enough for least squares costs no more than the burn-in.
         data_sets = max(budget.rough, 16 * size * (8 * size <= budget.anchors))
@@ -170,7 +172,7 @@ class MomentNormaliser(Normaliser):
                 row, probe, data_sets, budget.rough_records, False, rng, budget.anchors // 2
             )
         self.publish(rng)
-        return has_moved
+        return has_moved or bool(stale)
 
     def publish(self, rng: np.random.Generator) -> None:
         """Put the rows' own surrogates to use."""
@@ -186,17 +188,19 @@ class MomentNormaliser(Normaliser):
         if self._is_refining or self.term.snapshots.offered is None:
             self.term.snapshots.latest = snapshot
 
-    def _look_back(self, probe: Probe) -> None:
-        """Take over any saved moments that are worth more than ours and suit this posterior."""
+    def _look_back(self, probe: Probe) -> bool:
+        """Take any saved moments that outweigh ours and suit this posterior. Whether there were."""
         offered = self.term.snapshots.offered
         if not isinstance(offered, MomentSnapshot) or np.any(offered.centre != self.form.centre):
-            return
+            return False
+        before = [row.moments for row in self.parts]
         for row, at in zip(self.parts, self.natural(probe.targets), strict=True):
             for moments in offered.moments:
                 suits = moments.natural.shape[1] == self.form.size
                 suits = suits and moments.draws.sum() > row.moments.draws.sum()
                 if suits and not is_stale(moments, row.count, at, probe.sample):
                     row.adopt(row.anchors, moments, probe.sample.spreads is not False)
+        return before != [row.moments for row in self.parts]
 
     def refine(
         self, probe: Probe, goal: float, tolerance: float, strict: bool, rng: np.random.Generator
@@ -213,10 +217,12 @@ class MomentNormaliser(Normaliser):
             error = self.error(probe, rng)
             have = min(row.moments.draws.sum() / row.count for row in self.parts)
             wanted = have * (error.random.max(initial=0.0) / goal) ** 2
-            n_anchors = budget.anchors
-            if error.cut.max(initial=0.0) > goal and size <= _MAX_REGRESSED:
+            misfit, n_anchors = error.cut.max(initial=0.0), budget.anchors
+            if misfit > tolerance:
+                wanted = 0.0  # More of the same would not help.
+            if misfit > goal and size <= MAX_REGRESSED:
                 wanted = max(wanted, UNKNOWNS * size / budget.regression_noise)
-                n_anchors = max(n_anchors, 4 * size)
+                n_anchors = max(n_anchors, ANCHORS_PER_STATISTIC * size)
             if wanted < 1.2 * have:
                 break
             seconds = sum(row.driver.cost((wanted - have) * row.count) for row in self.parts)
@@ -227,7 +233,8 @@ class MomentNormaliser(Normaliser):
                 )
             outlook.get()(seconds)
             for row in self.parts:
-                self.simulate(row, probe, min(wanted - have, 24 * have), 1, True, rng, n_anchors)
+                # In steps, since what the anchors add to the error falls only with their number.
+                self.simulate(row, probe, min(wanted - have, 8 * have), 1, True, rng, n_anchors)
             outlook.get()(0.0)
         else:
             error = self.error(probe, rng)

@@ -16,7 +16,8 @@ from pymc_iscl.pools.moments.moments import Moments
 _RARE, _SMALL, _MAX_RIDGES = 4.0, 100.0, 256
 # Least squares finds about this many numbers for each statistic, times the number of statistics.
 UNKNOWNS = 1.5
-_ANCHORS_PER_STATISTIC, _ITERATIONS = 4, 100
+# It takes this many anchors for each statistic, and serves up to this many statistics.
+ANCHORS_PER_STATISTIC, MAX_REGRESSED, _ITERATIONS = 4, 128, 100
 
 # Their rates (S,) and jumps (S, K), and the covariance (K, K) that they leave.
 type Ridges = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -126,10 +127,13 @@ def _regressed(
     root, inverse, size = axes.T * sds, axes / sds[:, None], len(sds)
     z, y = steps @ inverse.T, scale * (means - weights @ means) @ root
     values, vectors = np.linalg.eigh(scale * root.T @ rest @ root)
-    directions = jumps @ root
     # A ridge's share of the curvature is better conditioned than its rate.
-    heights = np.sqrt(scale * rates) * np.linalg.norm(directions, axis=1)
-    rows = np.vstack([(vectors * np.sqrt(np.maximum(values, 0.02))).T, directions])
+    heights = np.sqrt(scale * rates) * np.linalg.norm(jumps @ root, axis=1)
+    # What no count explains starts on nearly straight ridges too, which can turn to any skew.
+    spare = (np.arange(size) >= len(rates)) & (values > 0.04)
+    heights = np.r_[heights, np.sqrt(values[spare] - 0.02)]
+    factor = (vectors * np.sqrt(np.where(spare, 0.02, np.maximum(values, 0.02)))).T
+    rows = np.vstack([factor, jumps @ root, 0.1 * vectors.T[spare]])
 
     def unpack(flat: np.ndarray) -> tuple[np.ndarray, ...]:
         rows, heights = flat[:n_entries].reshape(-1, size), flat[n_entries:]
@@ -195,7 +199,7 @@ def fit_surrogate(moments: Moments, n_observations: float, is_spread: bool) -> S
     n_anchors, size = moments.natural.shape
     share = np.divide(*misfit(plain, moments, n_observations))
     noise = UNKNOWNS * size * n_observations / moments.draws.sum()
-    if noise < share and n_anchors >= _ANCHORS_PER_STATISTIC * size:
+    if noise < share and size <= min(n_anchors / ANCHORS_PER_STATISTIC, MAX_REGRESSED):
         start = _rare_counts(moments, _SMALL / n_observations)
         fitted = _matched(moments, _regressed(moments, *start, n_observations))
         return replace(fitted, n_regressed=UNKNOWNS * size)
