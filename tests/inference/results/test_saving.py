@@ -160,8 +160,8 @@ def test_other_energies_and_files_are_refused(tmp_path):
     ]:
         with pytest.raises(iscl.ISCLError, match=message):
             load_pools(VERSION_1, model=model)
-    xr.Dataset(attrs={"format_version": 2}).to_netcdf(tmp_path / "later.nc")
-    with pytest.raises(iscl.ISCLError, match="format version is 2"):
+    xr.Dataset(attrs={"format_version": 3}).to_netcdf(tmp_path / "later.nc")
+    with pytest.raises(iscl.ISCLError, match="format version is 3"):
         load_pools(tmp_path / "later.nc", model=network())
     with pytest.raises(iscl.ISCLError, match="no pool yet"):
         save_pools(tmp_path / "none.nc", model=network())
