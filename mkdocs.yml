@@ -27,6 +27,7 @@ nav:
       - com-poisson.md
       - fields.md
       - questionnaires.md
+      - sparse-priors.md
       - networks.md
       - point-patterns.md
       - outside-samplers.md
