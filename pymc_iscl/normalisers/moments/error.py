@@ -12,6 +12,22 @@ from pymc_iscl.normalisers.error import PosteriorSample, ZError
 from pymc_iscl.pools.moments.moments import Moments
 from pymc_iscl.pools.moments.surrogate import Surrogate
 
+_BLOCKS = 16
+
+
+def _products(errors: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The products (A, V) of the shifts that two errors (2, A, S) cause, from independent points.
+
+    A point's product with itself, its neighbours in a chain or its mirror image half a sample on
+    only reflects that the sample is finite. So those share a block, and no block meets itself.
+    """
+    half = max(len(weights) // 2, 1)
+    blocks = (np.arange(len(weights)) - len(weights) % 2) % half * _BLOCKS // half
+    products = np.prod(errors @ scores, axis=0)
+    for block in range(_BLOCKS):
+        products -= np.prod(errors[..., blocks == block] @ scores[blocks == block], axis=0)
+    return products / max(1 - (np.bincount(blocks, weights) ** 2).sum(), 1 / _BLOCKS)
+
 
 def _pooled(terms: np.ndarray, weights: np.ndarray, varies: np.ndarray) -> np.ndarray:
     """The means (V,) of terms (A, V), drawn together as far as noise explains their differences.
@@ -41,22 +57,20 @@ def surrogate_error(
     scores *= sample.weights[:, None]
     # What each chain says of the error in the log posterior at each point: (2, A, S).
     errors = count * np.moveaxis(surrogate.residuals(moments), 1, 0) @ steps.T
-    shifts, shares = errors @ scores, weights[:, None] * np.sqrt(len(weights))
-    noise, replicated = errors.mean(0) * shares, shifts.mean(0) * shares
+    noise = errors.mean(0) * weights[:, None] * np.sqrt(len(weights))
+    replicated = noise @ scores
     pointwise = np.sqrt(((noise - noise[:, :1]) ** 2).mean(0))
     absolute = float(np.sqrt((noise**2).mean()))
     if sample.spreads is False:
         none = np.zeros((2, len(varies)))
         return ZError(np.array([replicated, 0 * replicated]), none, absolute, pointwise)
-    # A point's product with itself only reflects that the sample is finite.
-    squares = scores**2
     even = np.full(len(weights), 1 / len(weights))
-    variance = _pooled(replicated**2 - noise**2 @ squares, even, varies)
+    variance = _pooled(_products(np.array([noise, noise]), scores, sample.weights), even, varies)
     replicated *= np.sqrt(variance / ((replicated**2).mean(0) + 1e-300))
     # Beside the wall of a rare count the posterior is narrower, and an error there does less.
     rates, ridges = surrogate.rates(moments.natural), (surrogate.jumps @ steps.T @ scores) ** 2
     curvature = np.maximum(1 + count * (rates - weights @ rates) @ ridges, 1)
-    products = (shifts[0] * shifts[1] - (errors[0] * errors[1]) @ squares) / curvature
+    products = _products(errors, scores, sample.weights) / curvature
     # Least squares takes as much noise out of these anchors as it puts in everywhere else.
     misfit = _pooled(products, weights, varies) + 2 * surrogate.n_regressed * variance
     narrowing = np.hypot(misfit - surrogate.widening * varies, misfit / 4) / 2

@@ -5,6 +5,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
+from pymc_iscl.normalisers.moments.error import _products
 from pymc_iscl.pools.moments.moments import Moments
 from pymc_iscl.pools.moments.quadratic import HalfSquare
 from pymc_iscl.pools.moments.surrogate import fit_surrogate
@@ -51,3 +52,12 @@ def test_the_quadratic_form_and_two_derivatives(mode, rng):
         found, [(values * products).sum(1) / 2, products, matrices[:, 0]], strict=True
     ):
         np.testing.assert_allclose(ours, exact)
+
+
+def test_mirrored_and_repeated_points_do_not_inflate_the_misfit(rng):
+    # An error of unit variance in each of 200 directions, seen from fewer points than that.
+    errors, half = rng.normal(size=(300, 200)), np.repeat(rng.normal(size=(96, 200)), 2, axis=0)
+    points = np.vstack([0 * half[:1], half, -half])
+    weights = np.full(len(points), 1 / len(points))
+    products = _products(np.array([errors @ points.T] * 2), points * weights[:, None], weights)
+    assert products.mean() == pytest.approx(1, abs=0.15)
