@@ -35,6 +35,7 @@ nav:
   - The normaliser:
       - pools.md
       - chain-pools.md
+      - many-parameters.md
       - chains.md
   - Estimators:
       - estimators.md
