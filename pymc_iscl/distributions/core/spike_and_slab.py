@@ -16,19 +16,18 @@ from pytensor.tensor.random.basic import BernoulliRV
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_iscl.backend.evaluate import evaluate, is_data
+from pymc_iscl.backend.ops import Dispatched
 
 # What follows the prior's name in those of its two free variables.
 INCLUDED, SLAB = "_included", "_slab"
 
 
-class IndicatorRV(BernoulliRV):
+class IndicatorRV(BernoulliRV, Dispatched):
     """Whether an entry is in its slab."""
 
+    rules = ("support_point",)
 
-class _Indicator(pm.Bernoulli):
-    rv_op = IndicatorRV()
-
-    def support_point(rv: Any, size: Any, p: Any) -> Any:
+    def support_point(self, rv: TensorVariable, rng: Any, size: Any, p: Any) -> TensorVariable:
         # The mode is then sought with every entry free, which is where each has a curvature.
         return pt.full(rv.shape, p > 0, rv.dtype)
 
@@ -100,6 +99,8 @@ def SpikeAndSlab(
             m and n not in (None, 1, m) for n, m in zip(own, sizes[::-1], strict=False)
         ):
             raise ValueError(f"{what} has shape {own[::-1]}, but {name} has shape {sizes}.")
-    included = _Indicator(name + INCLUDED, p, shape=shape, dims=dims)
+    rng = pt.random.shared_rng(seed=None)
+    _, indicator = IndicatorRV()(p, size=shape, rng=rng, return_next_rng=True)
+    included = model.register_rv(indicator, name + INCLUDED, dims=dims)
     weights = model.register_rv(change_dist_size(slab, shape), name + SLAB, dims=dims)
     return pm.Deterministic(name, pt.switch(included, weights, 0.0), dims=dims)
