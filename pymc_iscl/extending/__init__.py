@@ -20,6 +20,7 @@ from pymc_iscl.numerics.fast_exp import exp_nonpositive
 from pymc_iscl.simulation import colouring, scores
 from pymc_iscl.simulation.base import Extreme, HeavyState, Simulator, State
 from pymc_iscl.simulation.family import Changes, Family
+from pymc_iscl.simulation.pseudo_likelihood import maximise_pseudo_likelihood
 from pymc_iscl.supports.statistics import Statistics
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "is_data",
     "known_shape",
     "labels",
+    "maximise_pseudo_likelihood",
     "random",
     "read_observed",
     "refuse_values",
