@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 from pymc_iscl.inference.model.networks import Network, networks
 from pymc_iscl.inference.model.provenance import model_of
+from pymc_iscl.plots.routes import route
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,8 +24,8 @@ _MAX_PANELS, _MAX_ITEMS, _COLUMNS = 6, 400, 3
 _SPARSE = 0.5, 0.9, "P(not 0) > {:.3g}"
 _CONTINUOUS = 0.95, 0.995, "{:.1%} interval excludes 0"
 _POSITIVE, _NEGATIVE = "#2166ac", "#d6411f"
-# The widest edge in points, and the letters in a line of a label.
-_WIDEST, _LETTERS = 7.0, 11
+# The widest edge in points, also where it crosses a label; and the letters in a line of a label.
+_WIDEST, _WIDEST_ON_LABEL, _LETTERS = 7.0, 2.0, 11
 
 
 def _panels(
@@ -74,24 +75,7 @@ def _layout(size: int, edges: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     return seats[linear_sum_assignment(cdist(wanted, seats, "sqeuclidean"))[1]]
 
 
-def _draw(
-    axes: "Axes", items: Any, places: np.ndarray, edges: np.ndarray, weights: Any, is_solid: Any
-) -> None:
-    """``weights`` are shares of the greatest, and 0 for an edge that is not drawn."""
-    from matplotlib.collections import LineCollection
-
-    shown = [i for i in np.lexsort([abs(weights), is_solid]) if weights[i]]
-    # Beyond about one edge for each item they fade, or the weak ones would hide the strong.
-    full = np.sort(abs(weights[shown]))[-len(places) :].min(initial=1)
-    opacity = (abs(weights) / full).clip(0.35, 1) ** 2 * np.where(is_solid, 0.85, 0.5)
-    lines = LineCollection(
-        list(places[edges[shown]]),
-        colors=[_POSITIVE if weights[i] > 0 else _NEGATIVE for i in shown],
-        linewidths=0.4 + _WIDEST * abs(weights[shown]),
-        linestyles=["solid" if is_solid[i] else "dashed" for i in shown] or "solid",
-        alpha=list(opacity[shown]) or None,  # type: ignore[arg-type]
-    )
-    axes.add_collection(lines)
+def _draw_items(axes: "Axes", items: Any, places: np.ndarray) -> None:
     box = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": "0.3"}
     for item, (x, y) in zip(items, places, strict=True):
         label = textwrap.fill(str(item), _LETTERS, max_lines=3, placeholder="…")
@@ -100,6 +84,39 @@ def _draw(
     axes.margins(0.07)
     axes.autoscale_view()
     axes.set_axis_off()
+
+
+def _draw_edges(axes: "Axes", edges: np.ndarray, weights: Any, is_solid: Any) -> None:
+    """``weights`` are shares of the greatest, and 0 for an edge that is not drawn."""
+    from matplotlib.collections import LineCollection
+    from matplotlib.colors import to_rgba
+    from matplotlib.transforms import Affine2D
+
+    shown = [i for i in np.lexsort([abs(weights), is_solid]) if weights[i]]
+    edges, weights, is_solid = edges[shown], weights[shown], is_solid[shown]
+    # Beyond about one edge for each item they fade, or the weak ones would hide the strong.
+    full = np.sort(abs(weights))[-len(axes.texts) :].min(initial=1)
+    opacity = (abs(weights) / full).clip(0.35, 1) ** 2 * np.where(is_solid, 0.85, 0.5)
+    colours = list(map(to_rgba, np.where(weights > 0, _POSITIVE, _NEGATIVE), opacity))
+    widths = 0.4 + _WIDEST * abs(weights)
+
+    to_points = Affine2D().translate(*-axes.bbox.p0).scale(72 / axes.figure.dpi)
+    to_data = (axes.transData + to_points).inverted().frozen().transform
+    patches: list[Any] = [text.get_bbox_patch() for text in axes.texts]
+    boxes = np.array([to_points.transform(p.get_window_extent().get_points()) for p in patches])
+    routes = route(boxes, edges[::-1], widths[::-1], to_points.transform(axes.bbox.p1))[::-1]
+    # Behind a label, an edge would read as two that end there. What cannot go round goes over it.
+    whole = [(i, curve) for i, (curve, _) in enumerate(routes)]
+    crossings = [(i, part) for i, (_, parts) in enumerate(routes) for part in parts]
+    for pieces, zorder, widest in ((whole, 2, np.inf), (crossings, 4, _WIDEST_ON_LABEL)):
+        lines = LineCollection(
+            [to_data(curve) for _, curve in pieces],
+            colors=[colours[i] for i, _ in pieces],
+            linewidths=[min(widths[i], widest) for i, _ in pieces],
+            linestyles=["solid" if is_solid[i] else "dashed" for i, _ in pieces] or "solid",
+            zorder=zorder,
+        )
+        axes.add_collection(lines, autolim=False)
 
 
 def plot_network(
@@ -115,6 +132,7 @@ def plot_network(
     An edge's width is its posterior mean, and its colour the sign. Under `SpikeAndSlab` it is
     dashed if it is present with a probability above 0.5, and solid above 0.9. Under other priors
     it is dashed if its central 95% interval excludes 0, and solid if the 99.5% one does.
+    An edge bends round the labels of other items, and is drawn over any that it cannot avoid.
 
     Parameters
     ----------
@@ -155,7 +173,7 @@ def plot_network(
     figure = pyplot.figure(figsize=(side * columns, side * rows + 0.6), layout="constrained")
     for i, title in enumerate(panels):
         axes = figure.add_subplot(rows, columns, i + 1)
-        _draw(axes, network.items, places, edges, weights[i] / greatest, evidence[i] > sure)
+        _draw_items(axes, network.items, places)
         axes.set_title(title, parse_math=False)
     handles = [
         Line2D([], [], color=_POSITIVE, linewidth=_WIDEST + 0.4, label=f"+{greatest:.2g}"),
@@ -165,4 +183,7 @@ def plot_network(
     ]
     handles = handles[: 3 + (least < sure)]
     figure.legend(handles=handles, loc="outside lower center", ncols=2, frameon=False)
+    figure.draw_without_rendering()  # The edges need the labels' final places and sizes.
+    for i, axes in enumerate(figure.axes):
+        _draw_edges(axes, edges, weights[i] / greatest, evidence[i] > sure)
     return figure

@@ -29,12 +29,12 @@ def result(**draws):
 
 def drawn(axes):
     """Each edge's two labels, with its width, whether it is solid, and whether it is blue."""
-    names = {text.get_position(): text.get_text() for text in axes.texts}
-    [lines] = axes.collections
+    names = {tuple(np.round(text.get_position(), 6)): text.get_text() for text in axes.texts}
+    lines = axes.collections[0]
     styles = zip(lines.get_linewidths(), lines.get_linestyles(), lines.get_colors(), strict=False)
     return {
-        tuple(names[tuple(end)] for end in ends): (width, dashes is None, colour[2] > colour[0])
-        for ends, (width, (_, dashes), colour) in zip(lines.get_segments(), styles, strict=False)
+        tuple(names[tuple(end)] for end in curve[[0, -1]].round(6)): (width, not dash, c[2] > c[0])
+        for curve, (width, (_, dash), c) in zip(lines.get_segments(), styles, strict=False)
     }
 
 
@@ -60,6 +60,11 @@ def test_edges_follow_weight_and_evidence_in_each_group(rng):
     assert edges["c", "d"][0] > 2 * edges["$b^$", "d"][0]
     first, second = map(drawn, iscl.plot_network(idata, model=model).axes)
     assert set(first) == {("$a", "$b^$")} and set(second) == {("$a", "$b^$"), ("c", "d")}
+    empty = iscl.plot_network(
+        result(base=0 * base, D_included=0 * slab, D_slab=slab, D=0 * slab), "D", model=model
+    )
+    empty.canvas.draw()
+    assert not drawn(empty.axes[0])
     with pytest.raises(ValueError, match=r"networks are \['x'\]"):
         iscl.plot_network(idata, "other", model=model)
 
@@ -73,3 +78,19 @@ def test_labels_of_57_items_do_not_meet(rng):
     figure.canvas.draw()
     boxes = [text.get_bbox_patch().get_window_extent() for text in figure.axes[0].texts]
     assert len(boxes) == 57 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize(("gap", "can_avoid"), [(1, True), (0.01, False)])
+def test_no_edge_hides_behind_a_third_label(gap, can_avoid):
+    with pm.Model() as model:
+        iscl.Ising("x", 0, pm.Normal("J", shape=6), observed=pd.DataFrame(np.eye(4), columns=ITEMS))
+    pos = dict(zip(ITEMS, [(-gap, 0), (0, 0), (1, 0), (0, 1)], strict=True))
+    idata = result(J=np.tile([0.0, 1, 0, 0, 0, 0], (10, 1)))
+    figure = iscl.plot_network(idata, pos=pos, model=model)
+    figure.canvas.draw()
+    [axes] = figure.axes
+    (edges, crossings), between = axes.collections, axes.texts[1]
+    path = axes.transData.transform_path(edges.get_paths()[0])
+    box = between.get_bbox_patch().get_window_extent()
+    assert path.intersects_bbox(box.padded(3), filled=False) != can_avoid
+    assert bool(crossings.get_paths()) != can_avoid and crossings.zorder > between.zorder
