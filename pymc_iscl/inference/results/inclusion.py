@@ -65,8 +65,9 @@ def inclusion(
         A row for each entry, labelled by its coords or else by its edge's two items: the posterior
         ``probability``; the ``prior`` one, averaged over any prior of its own; their odds ratio
         ``bayes_factor``; the errors ``mcse_probability`` and ``mcse_bayes_factor`` that the draws
-        leave; and the entry's posterior ``mean``, zeros included. If all the draws agree, the
-        Bayes factor is 0 or inf and has no error: it lies beyond what they can measure.
+        leave; and the entry's posterior ``mean``, zeros included. If all n draws agree, the
+        posterior odds are taken as n or 1 / n, as if one more draw had disagreed. The Bayes factor
+        is then the limit of what the draws can measure, not an estimate, and its error is NaN.
     """
     import arviz as az  # Slow to import, and needed only here.
 
@@ -83,7 +84,8 @@ def inclusion(
         # Half a draw of each kind keeps the error from vanishing where the draws agree.
         smoothed = (chance * size + 0.5) / (size + 1)
         error = np.sqrt(smoothed * (1 - smoothed) / size)
-        factor = chance / (1 - chance) * (1 - prior) / prior
+        odds = np.clip(chance / (1 - chance), 1 / count, count)
+        factor = np.where(prior % 1, odds * (1 - prior) / prior, np.nan)
         relative = np.hypot(error / (chance * (1 - chance)), of_prior / (prior * (1 - prior)))
         columns = {"probability": chance, "mcse_probability": error, "prior": prior}
         columns["bayes_factor"] = factor

@@ -180,3 +180,13 @@ def test_no_u_turn_leaves_a_skewed_density_alone(rng):
 
         points.append(points[-1] + Trajectory(density, rng).run(2, 0.7, 6))
     assert stats.kstest(np.exp(points[::4]).ravel(), "gamma", (2,)).pvalue > 0.001
+
+
+def test_a_bayes_factor_stops_at_what_the_draws_can_measure():
+    with pm.Model() as model:
+        iscl.SpikeAndSlab("J", pm.Normal.dist(), np.array([0.2, 0.2, 0.2, 1]), shape=4)
+    draws = 1.0 * (np.arange(100).reshape(2, 50, 1) < [100, 99, 0, 100])
+    arrays = dict.fromkeys(["J", "J_included", "J_slab"], (["chain", "draw", "k"], draws))
+    table = iscl.inclusion(xr.DataTree.from_dict({"posterior": xr.Dataset(arrays)}), model=model)
+    np.testing.assert_allclose(table["bayes_factor"], [400, 396, 0.04, np.nan])
+    assert list(table["mcse_bayes_factor"].isna()) == [True, False, True, True]
