@@ -21,6 +21,12 @@ from pymc_iscl.pools.mcmc.offsets import OffsetOfRows, Offsets
 type Logp = tuple[TensorVariable, TensorVariable]
 
 
+def describe_pool(route: str, size: int, evaluator: str) -> str:
+    if route == "enumeration" and not size:
+        return "exact log Z, with no pool"
+    return f"{route} of {size:,} points, {evaluator} evaluator"
+
+
 @dataclass(frozen=True, eq=False)
 class PoolSummary:
     """The points that a gradient reads, out of ``n_drawn``, and how they are made and read."""
@@ -32,7 +38,7 @@ class PoolSummary:
     n_drawn: int
 
     def __str__(self) -> str:
-        return f"{self.route} of {self.grid.size:,} points, {self.evaluator} evaluator"
+        return describe_pool(self.route, self.grid.size, self.evaluator)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from pymc_iscl.inference.adaptation.refine import precision_error
 from pymc_iscl.inference.model.log_density import LogDensity
 from pymc_iscl.inference.model.provenance import check_result, model_of
 from pymc_iscl.inference.sampling.sparse.record import with_meaningful_r_hat
+from pymc_iscl.normalisers.base import describe_pool
 
 # ArviZ's thresholds, which also allow no divergence.
 _MAX_R_HAT, _ESS_PER_CHAIN = 1.01, 100
@@ -128,6 +129,16 @@ def _mixing(posterior: xr.Dataset, free: list[str]) -> tuple[float, float, list[
     def of_varying(statistic: xr.Dataset) -> np.ndarray:
         return np.concatenate([statistic[n].values[varies[n].values] for n in posterior])
 
+    def entry(index: np.intp) -> str:
+        """The name that `summary` gives to an entry of `of_varying`."""
+        for name in posterior:
+            if index < len(places := np.argwhere(varies[name].values)):
+                break
+            index -= len(places)
+        axes = zip(varies[name].dims, places[index], strict=True)
+        labels = ", ".join(str(posterior.get_index(dim)[i]) for dim, i in axes)
+        return f"{name}[{labels}]" if labels else str(name)
+
     with np.errstate(all="ignore"):
         n_chains, sizes = posterior.sizes["chain"], of_varying(az.ess(posterior))
         r_hats = of_varying(az.rhat(posterior)) if n_chains > 1 else np.empty(0)
@@ -136,11 +147,14 @@ def _mixing(posterior: xr.Dataset, free: list[str]) -> tuple[float, float, list[
         problems.append("r_hat is undefined. It needs 2 or more chains, whose draws are finite.")
     elif r_hat > _MAX_R_HAT:
         problems.append(
-            f"The chains disagree: r_hat is above {_MAX_R_HAT}. Take more draws, or reparameterise "
-            "the model."
+            f"The chains disagree: r_hat is above {_MAX_R_HAT}, and largest for "
+            f"{entry(r_hats.argmax())}. Take more draws, or reparameterise the model."
         )
     if not ess >= _ESS_PER_CHAIN * n_chains:
-        problems.append(f"The bulk ESS is below {_ESS_PER_CHAIN} for each chain. Take more draws.")
+        where = f", and least for {entry(sizes.argmin())}" if sizes.size else ""
+        problems.append(
+            f"The bulk ESS is below {_ESS_PER_CHAIN} for each chain{where}. Take more draws."
+        )
     return float(r_hat), float(ess), problems
 
 
@@ -180,9 +194,8 @@ def diagnose(
     else:
         z_error = float(group.attrs["worst_error"])
         for name, pool in (group["pools"].children if "pools" in group.children else {}).items():
-            pools.append(
-                "{}: {route} of {size:,} points, {path} evaluator".format(name, **pool.attrs)
-            )
+            words = describe_pool(pool.attrs["route"], pool.attrs["size"], pool.attrs["path"])
+            pools.append(f"{name}: {words}")
             pools += [pool.attrs["wall"]] if pool.attrs.get("wall") else []
         if group.attrs.get("posterior") == "generalised":
             pools.append(

@@ -168,3 +168,25 @@ def test_diagnose_leaves_a_chain_pool_as_it_was():
     first, second = (iscl.diagnose(plain, model=model) for _ in range(2))
     assert first == second and 0 < first.z_error < 0.05
     assert normaliser.pool.points is points and store.latest is latest
+
+
+@pytest.mark.parametrize("worst", ["a", "b[y, 1]"])
+def test_the_entry_that_mixes_worst_is_named(worst, rng):
+    a, b = rng.normal(size=(2, 200)), rng.normal(size=(2, 200, 2, 3))
+    b[..., 0, 0] = 0  # It has no r_hat.
+    (a if worst == "a" else b[..., 1, 1])[0] += 3
+    arrays = {"a": (["chain", "draw"], a), "b": (["chain", "draw", "item", "level"], b)}
+    groups = {
+        "posterior": xr.Dataset(arrays, {"item": ["x", "y"]}),
+        "iscl": xr.Dataset(attrs={"tolerance": 0.05, "worst_error": 0.0}),
+    }
+    r_hat, ess = iscl.diagnose(xr.DataTree.from_dict(groups)).problems
+    assert f"largest for {worst}." in r_hat and f"least for {worst}." in ess
+
+
+def test_an_exact_term_is_not_said_to_have_no_points(rng):
+    with pm.Model() as model:
+        iscl.Ising("x", 0, pm.Normal("J"), observed=np.eye(3))
+    posterior = xr.Dataset({"J": (["chain", "draw"], rng.normal(size=(2, 20)))})
+    verdict = iscl.diagnose(xr.DataTree.from_dict({"posterior": posterior}), model=model)
+    assert verdict.pools == ("x: exact log Z, with no pool",)
