@@ -100,6 +100,14 @@ class Nodes:
             column = self.attributes[attribute]
         else:
             column, labels = _read_column(attribute)
+            own = self.attributes.index
+            if labels is not None and is_default(labels) and not is_numbering(own):
+                raise ValueError(
+                    "An attribute has pandas' default index, which does not say which value "
+                    f"belongs to which node: their ids begin {own[:3].tolist()}. Index it by id, "
+                    "as in table.set_index('id')[column], or pass the table as nodes= and name "
+                    f"the column. {BY_POSITION}"
+                )
             column = _in_order(column, self.order(labels, "an attribute"), self.attributes.index)
         if (missing := column.isna() | column.isin([""])).any():
             raise ValueError(

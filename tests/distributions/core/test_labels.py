@@ -173,6 +173,7 @@ def test_a_network_that_cannot_be_matched_says_why(network, nodes, message):
         (ergm.edgecov(SAME), MATRIX, "no labels"),
         (ergm.edgecov(np.ma.masked_equal(MATRIX, 1)), KARATE, "missing"),
         (ergm.nodematch(TABLE.set_index("id").club), MATRIX, "no labels"),
+        (ergm.nodematch(TABLE.club), TEXT, "default index.*'101'.*set_index"),
         (ergm.nodefactor([7, 8] * 17, levels=[2]), KARATE, "values, not positions"),
     ],
 )
