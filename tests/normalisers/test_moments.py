@@ -131,3 +131,20 @@ def test_saved_moments_spare_the_simulation(tmp_path, monkeypatch):
     assert xr.load_datatree(tmp_path / "pools.nc").attrs["format_version"] == 2
     assert sum(draws) < before / 3
     assert (abs(first["estimate"] - second["estimate"]) < 2 * first["mcse_z"]).all()
+
+
+def test_moments_that_replace_an_exact_sum_are_saved(tmp_path, monkeypatch, rng):
+    monkeypatch.setattr("pymc_iscl.normalisers.choose._SLOW_TO_FIT", 0)
+    data, draws, run = rng.integers(2, size=(200, 6)), [], Row.run
+    monkeypatch.setattr(Row, "run", lambda row, *args: draws.append(args[1]) or run(row, *args))
+    with items_model(data):
+        with pytest.raises(iscl.ISCLError, match=r"exact sum.*nothing to save"):
+            iscl.save_pools(tmp_path / "pools.nc")
+        iscl.fit("MAP", **QUIET)
+        iscl.save_pools(tmp_path / "pools.nc")
+    before = sum(draws)
+    draws.clear()
+    with items_model(data):
+        iscl.load_pools(tmp_path / "pools.nc")
+        iscl.fit("MAP", random_seed=2, progressbar=False)
+    assert 0 < sum(draws) < before / 3

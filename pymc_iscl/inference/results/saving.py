@@ -15,6 +15,7 @@ from pymc_iscl.errors import ISCLError, NotPreparedError, UnsupportedError
 from pymc_iscl.inference.model.log_density import random_nodes
 from pymc_iscl.pools.mcmc.snapshot import PoolSnapshot
 from pymc_iscl.pools.moments.moments import Moments, MomentSnapshot
+from pymc_iscl.supports import FiniteSupport
 from pymc_iscl.supports.statistics import Statistics
 from pymc_iscl.term import Term
 
@@ -28,11 +29,13 @@ type Snapshot = PoolSnapshot | MomentSnapshot
 
 
 def _terms(model: pm.Model) -> dict[str, Term]:
-    """The terms whose pools come from chains. One without a name is known by its position."""
+    """The terms that chains may serve. One without a name is known by its position."""
     terms = {
-        node.outputs[1].name or f"term {index}": node.op.term.pooled
+        node.outputs[1].name or f"term {index}": term.pooled
         for index, node in enumerate(random_nodes(model))
-        if node.op.term.needs_chains
+        if (term := node.op.term).needs_chains
+        # Chains also stand in for an exact sum that is slow.
+        or (term.pool is None and (term.family or isinstance(term.support, FiniteSupport)))
     }
     if not terms:
         raise UnsupportedError(
@@ -127,13 +130,18 @@ def _as_snapshot(name: str, term: Term, saved: xr.DataTree) -> Snapshot:
 
 
 def save_pools(path: str | PathLike, *, model: pm.Model | None = None) -> None:
-    """Write the model's MCMC pools to a netCDF file, as its last run left them.
+    """Write the model's MCMC pools and moments to a netCDF file, as its last run left them.
 
     That run may be `sample`, `prepare` or `fit`, also one that was interrupted or that failed.
     An earlier file stays whole until the new one is.
     """
     terms = _terms(pm.modelcontext(model))
     snapshots = {name: last for name, term in terms.items() if (last := term.snapshots.latest)}
+    if not snapshots and not any(term.needs_chains for term in terms.values()):
+        raise UnsupportedError(
+            "This model's Z has an exact sum, and no run has used Markov chains in its place, so "
+            "there is nothing to save."
+        )
     if not snapshots:
         raise NotPreparedError(
             "The model has no pool yet. Call iscl.sample, iscl.prepare or iscl.fit first."

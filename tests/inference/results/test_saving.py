@@ -156,7 +156,7 @@ def test_other_energies_and_files_are_refused(tmp_path):
         (network(KARATE.subgraph(range(30))), "another energy.*34 nodes"),
         (network(shuffled), "another energy.*statistics differ"),
         (network(name="z"), "same names"),
-        (network(KARATE.subgraph(range(5))), "nothing to save or load"),
+        (network(KARATE.subgraph(range(5))), "another energy.*34 nodes"),
     ]:
         with pytest.raises(iscl.ISCLError, match=message):
             load_pools(VERSION_1, model=model)
