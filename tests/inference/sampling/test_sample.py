@@ -1,5 +1,6 @@
 import logging
 
+import arviz as az
 import cloudpickle
 import numpy as np
 import pymc as pm
@@ -332,8 +333,9 @@ def test_as_a_prior_with_a_hyperparameter():
         iscl.Unnormalized("x", rate, **options)
         idata = iscl.sample(4000, **QUIET)
     assert_posterior(idata, ["rate"], 2.5, np.sqrt(5) / 2)
-    scaled = (idata["posterior"]["x"] * idata["posterior"]["rate"]).values[:, ::8]
-    assert stats.kstest(scaled.ravel(), stats.gamma(3).cdf).pvalue > 0.01
+    scaled = (idata["posterior"]["x"] * idata["posterior"]["rate"]).values
+    distance = stats.kstest(scaled.ravel(), stats.gamma(3).cdf).statistic
+    assert stats.kstwo.sf(distance, int(az.ess(scaled))) > 0.01
 
 
 def test_as_a_fixed_prior_on_the_sphere_under_plain_sample():
