@@ -257,10 +257,12 @@ def follow(
         if pilot and not _is_normal(objective, optimum, sample):
             sample = pilot(optimum)
         replan(objective, sample.points[:48], rng)
-        for normaliser, probe in objective.probes(sample):
-            if isinstance(normaliser, MomentNormaliser):
-                has_moved |= normaliser.spread(probe, rng)
+        probes = [(n, p) for n, p in objective.probes(sample) if isinstance(n, MomentNormaliser)]
+        for normaliser, probe in probes:
+            has_moved |= normaliser.spread(probe, rng)
         if not has_moved:
+            for normaliser, probe in probes:
+                normaliser.refuse_rivals(probe.targets, rng)
             return optimum, sample
     raise ReachError(
         f"{moment_terms(objective)[0].name}: the posterior keeps moving from where it was "

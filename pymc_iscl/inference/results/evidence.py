@@ -78,16 +78,35 @@ def _bridge(of_posterior: np.ndarray, of_normal: np.ndarray) -> tuple[float, flo
     return value, float(np.sqrt(variance) / normal.mean())
 
 
+def _shrunk(vectors: np.ndarray, shrinkage: float) -> np.ndarray:
+    scatter = np.atleast_2d(np.cov(vectors.T))
+    return (1 - shrinkage) * scatter + shrinkage * np.diag(np.diag(scatter))
+
+
+def _normal(objective: LogDensity, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of a normal distribution that is close to the posterior.
+
+    The noise in the covariance of n draws of P parameters costs P^2 / 4n in divergence. Where that
+    matters, the fit minimises the Fisher divergence, which has no noise for a normal posterior.
+    """
+    n_draws, size = draws.shape
+    if size**2 < n_draws:
+        return draws.mean(0), _shrunk(draws, size / (size + n_draws))
+    slopes = np.array([objective(draw)[1] for draw in draws])
+    root = np.linalg.cholesky(_shrunk(draws, 1e-5))
+    values, vectors = np.linalg.eigh(root.T @ _shrunk(slopes, 1e-5) @ root)
+    half = root @ vectors / values**0.25
+    return draws.mean(0) + half @ (slopes.mean(0) @ half), half @ half.T
+
+
 def _log_density_ratios(
     objective: LogDensity, points: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The arguments of `_bridge`, from draws (chains, n, P). The first half fits the normal."""
     early, late = np.array_split(points, 2, axis=1)
     late = late[:, :: -(-late[..., 0].size // _MAX_DRAWS)]
-    early = early.reshape(-1, points.shape[2])
-    mean, scatter = early.mean(0), np.atleast_2d(np.cov(early.T))
-    shrinkage = len(mean) / (len(mean) + len(early))
-    root = np.linalg.cholesky((1 - shrinkage) * scatter + shrinkage * np.diag(np.diag(scatter)))
+    mean, covariance = _normal(objective, early.reshape(-1, points.shape[2]))
+    root = np.linalg.cholesky(covariance)
     log_volume = np.log(np.diag(root)).sum() + len(mean) / 2 * np.log(2 * np.pi)
 
     def log_ratios(points: np.ndarray) -> np.ndarray:

@@ -125,10 +125,7 @@ class MomentNormaliser(Normaliser):
 
     def audit(self, probe: Probe, error: ZError, rng: np.random.Generator) -> float:
         """The surrogate is right only over the posterior that its anchors came from."""
-        if self.stale_rows(probe):
-            return 1.0
-        self.refuse_rivals(probe.targets, rng)
-        return 0.0
+        return float(bool(self.stale_rows(probe)))
 
     def simulate(
         self,
@@ -213,6 +210,8 @@ class MomentNormaliser(Normaliser):
         for row in self.parts:
             if row in stale or row.moments.n_records < budget.records * size:
                 self.simulate(row, probe, 0.5 / goal**2, budget.records, row not in stale, rng)
+        if stale:
+            self.refuse_rivals(probe.targets, rng)
         for _ in range(budget.max_steps):
             error = self.error(probe, rng)
             have = min(row.moments.draws.sum() / row.count for row in self.parts)

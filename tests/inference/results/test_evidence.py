@@ -1,3 +1,4 @@
+import arviz as az
 import networkx as nx
 import numpy as np
 import pymc as pm
@@ -61,3 +62,14 @@ def test_models_without_an_evidence_are_refused(prior, message):
         pm.Normal("y", prior(), observed=1.0)
         with pytest.raises(UnsupportedError, match=message):
             iscl.log_evidence(az.from_dict({"posterior": {"a": np.ones((2, 100))}}))
+
+
+def test_hundreds_of_correlated_parameters(rng):
+    design, y = rng.normal(size=(200, 250)), rng.normal(0, 16, 200)
+    with pm.Model() as model:
+        pm.Normal("y", design @ pm.Normal("b", shape=250), observed=y)
+    covariance = np.linalg.inv(np.eye(250) + design.T @ design)
+    draws = rng.multivariate_normal(covariance @ design.T @ y, covariance, (2, 500))
+    evidence = iscl.log_evidence(az.from_dict({"posterior": {"b": draws}}), model=model)
+    exact = stats.multivariate_normal(cov=np.eye(200) + design @ design.T).logpdf(y)
+    assert evidence.value == pytest.approx(exact, abs=0.05)
