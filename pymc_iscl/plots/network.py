@@ -101,7 +101,7 @@ def _draw_edges(axes: "Axes", edges: np.ndarray, weights: Any, is_solid: Any) ->
     widths = 0.4 + _WIDEST * abs(weights)
 
     to_points = Affine2D().translate(*-axes.bbox.p0).scale(72 / axes.figure.dpi)
-    to_data = (axes.transData + to_points).inverted().frozen().transform
+    to_data = (axes.transData + to_points).inverted().transform
     patches: list[Any] = [text.get_bbox_patch() for text in axes.texts]
     boxes = np.array([to_points.transform(p.get_window_extent().get_points()) for p in patches])
     routes = route(boxes, edges[::-1], widths[::-1], to_points.transform(axes.bbox.p1))[::-1]
