@@ -150,7 +150,8 @@ class _Line(Simulator):
 
     def __init__(self, family: Family, origin: np.ndarray, direction: np.ndarray) -> None:
         self.family, self.origin, self.direction = family, origin, direction
-        self.seconds_per_sweep = family.seconds_per_sweep
+        # With hundreds of statistics, a record costs more than the sweep before it.
+        self.seconds_per_sweep = family.seconds_per_sweep + 4e-9 * len(direction)
         self.is_thread_safe, self.is_vectorised = family.is_thread_safe, family.is_vectorised
 
     def start(self, events: Sequence[Any]) -> list[State]:

@@ -1,5 +1,6 @@
 """The absolute log Z, by stepping stones from phi down to a base whose Z is known."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -11,6 +12,8 @@ from scipy.special import logsumexp
 from pymc_iscl.errors import DegenerateError
 from pymc_iscl.simulation.base import Simulator
 from pymc_iscl.simulation.driver import MIN_RECORDS, Driver
+
+_log = logging.getLogger("pymc.iscl")
 
 _CHAINS = 16
 # Neighbouring stones lie _STRIDE sds apart, and no longer overlap at _GAP.
@@ -102,4 +105,6 @@ def bridge(
     effort = min(1.3 * (rough.se / se) ** 2, 2 * seconds / max(driver.seconds, 1e-3), 1e5)
     if effort < 2:
         return rough
+    if (foreseen := effort * driver.seconds) > 10:
+        _log.info(f"Finding the absolute log Z, once. This takes about {foreseen:.0f} CPU s.")
     return _estimate(_descend(driver, events, effort, rng), log_z_of_base)
