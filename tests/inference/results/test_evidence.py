@@ -3,6 +3,7 @@ import networkx as nx
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -29,7 +30,8 @@ def test_a_one_dimensional_density_also_from_a_file(rng, tmp_path):
     idata = iscl.sample(model=build(), **OPTIONS)
     assert_evidence(iscl.log_evidence(idata, progressbar=False), exact)
 
-    copy = idata.isel(draw=slice(100, None))
+    idata.isel(draw=slice(100, None)).to_netcdf(tmp_path / "result.nc")
+    copy = xr.load_datatree(tmp_path / "result.nc")
     with pytest.raises(ValueError, match="model="):
         iscl.log_evidence(copy)
     assert_evidence(iscl.log_evidence(copy, model=build(), progressbar=False), exact)
