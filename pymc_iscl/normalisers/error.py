@@ -17,7 +17,8 @@ class PosteriorSample:
     """S points (S, P) that stand for a posterior, with the V quantities (S, V) to be accurate.
 
     ``sds`` (V,) are the quantities' posterior sds, the unit of error. ``spreads`` says whether
-    the sds must be accurate too, or only the means.
+    the sds must be accurate too, or only the means. Points whose ``ranks`` (S,) are close may be
+    dependent, as neighbours in a chain and mirror images are.
     """
 
     points: np.ndarray
@@ -25,6 +26,7 @@ class PosteriorSample:
     values: np.ndarray
     sds: np.ndarray
     spreads: bool | np.ndarray = True
+    ranks: np.ndarray | None = None
 
     @classmethod
     def of_points(cls, points: np.ndarray, weights: np.ndarray | None = None) -> "PosteriorSample":

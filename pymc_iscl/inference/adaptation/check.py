@@ -73,7 +73,12 @@ def draws_as_sample(
     # The sd of a site that seldom leaves one colour rests on a draw or two; its mean says all.
     spreads = np.concatenate([[array.dtype.kind == "f"] * array[0].size for array in flat.values()])
     return PosteriorSample(
-        points, weights, np.where(varies, values, 0), np.where(varies, sds, 0), spreads
+        points,
+        weights,
+        np.where(varies, values, 0),
+        np.where(varies, sds, 0),
+        spreads,
+        chosen[usable],
     )
 
 

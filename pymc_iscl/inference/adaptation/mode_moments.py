@@ -229,7 +229,7 @@ def _laplace_sample(optimum: Optimum, scale: float, rng: np.random.Generator) ->
     """The mode, then opposite pairs of draws from the normal approximation."""
     steps = scale * rng.standard_normal((_DRAWS // 2, optimum.root.shape[1])) @ optimum.root.T
     sample = PosteriorSample.of_points(optimum.point + np.vstack([0 * steps[0], steps, -steps]))
-    return sample if scale == 1 else replace(sample, spreads=False)
+    return replace(sample, spreads=scale == 1, ranks=np.r_[0, : len(steps), : len(steps)])
 
 
 def _is_normal(objective: LogDensity, optimum: Optimum, sample: PosteriorSample) -> bool:

@@ -15,18 +15,18 @@ from pymc_iscl.pools.moments.surrogate import Surrogate
 _BLOCKS = 16
 
 
-def _products(errors: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _products(errors: np.ndarray, scores: np.ndarray, sample: PosteriorSample) -> np.ndarray:
     """The products (A, V) of the shifts that two errors (2, A, S) cause, from independent points.
 
-    A point's product with itself, its neighbours in a chain or its mirror image half a sample on
-    only reflects that the sample is finite. So those share a block, and no block meets itself.
+    A point's product with itself, or with one that depends on it, only reflects that the sample
+    is finite. So those share a block, and no block meets itself.
     """
-    half = max(len(weights) // 2, 1)
-    blocks = (np.arange(len(weights)) - len(weights) % 2) % half * _BLOCKS // half
+    ranks = np.arange(len(scores)) if sample.ranks is None else sample.ranks
+    blocks = ranks * _BLOCKS // (ranks.max() + 1)
     products = np.prod(errors @ scores, axis=0)
     for block in range(_BLOCKS):
         products -= np.prod(errors[..., blocks == block] @ scores[blocks == block], axis=0)
-    return products / max(1 - (np.bincount(blocks, weights) ** 2).sum(), 1 / _BLOCKS)
+    return products / max(1 - (np.bincount(blocks, sample.weights) ** 2).sum(), 1 / _BLOCKS)
 
 
 def _pooled(terms: np.ndarray, weights: np.ndarray, varies: np.ndarray) -> np.ndarray:
@@ -65,12 +65,12 @@ def surrogate_error(
         none = np.zeros((2, len(varies)))
         return ZError(np.array([replicated, 0 * replicated]), none, absolute, pointwise)
     even = np.full(len(weights), 1 / len(weights))
-    variance = _pooled(_products(np.array([noise, noise]), scores, sample.weights), even, varies)
+    variance = _pooled(_products(np.array([noise, noise]), scores, sample), even, varies)
     replicated *= np.sqrt(variance / ((replicated**2).mean(0) + 1e-300))
     # Beside the wall of a rare count the posterior is narrower, and an error there does less.
     rates, ridges = surrogate.rates(moments.natural), (surrogate.jumps @ steps.T @ scores) ** 2
     curvature = np.maximum(1 + count * (rates - weights @ rates) @ ridges, 1)
-    products = _products(errors, scores, sample.weights) / curvature
+    products = _products(errors, scores, sample) / curvature
     # Least squares takes as much noise out of these anchors as it puts in everywhere else.
     misfit = _pooled(products, weights, varies) + 2 * surrogate.n_regressed * variance
     narrowing = np.hypot(misfit - surrogate.widening * varies, misfit / 4) / 2

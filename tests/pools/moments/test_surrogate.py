@@ -1,10 +1,13 @@
 """The surrogate log Z and its kernel, against closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
 
+from pymc_iscl.normalisers.error import PosteriorSample
 from pymc_iscl.normalisers.moments.error import _products
 from pymc_iscl.pools.moments.moments import Moments
 from pymc_iscl.pools.moments.quadratic import HalfSquare
@@ -58,6 +61,8 @@ def test_mirrored_and_repeated_points_do_not_inflate_the_misfit(rng):
     # An error of unit variance in each of 200 directions, seen from fewer points than that.
     errors, half = rng.normal(size=(300, 200)), np.repeat(rng.normal(size=(96, 200)), 2, axis=0)
     points = np.vstack([0 * half[:1], half, -half])
-    weights = np.full(len(points), 1 / len(points))
-    products = _products(np.array([errors @ points.T] * 2), points * weights[:, None], weights)
+    order = rng.permutation(len(points))
+    points, ranks = points[order], np.r_[0, :192, :192][order]
+    sample = replace(PosteriorSample.of_points(points), ranks=ranks)
+    products = _products(np.array([errors @ points.T] * 2), points / len(points), sample)
     assert products.mean() == pytest.approx(1, abs=0.15)
