@@ -47,7 +47,7 @@ def test_mcse_z_is_honest(n_items, n_pairs, n_seeds, public_data, monkeypatch, r
         weights = np.zeros((len(eta), n_items, n_items))
         weights[:, left, right] = weights[:, right, left] = eta[:, n_items:] / 2
         weights[:, items, items] = eta[:, :n_items]
-        log_z, means = log_z_and_moments(weights)
+        log_z, means = log_z_and_moments(weights, np.full(n_items, 2))
         return log_z, np.c_[means[:, items, items], means[:, left, right]]
 
     exact, ratios = None, []
