@@ -1,4 +1,5 @@
 import _thread
+import signal
 from itertools import count
 
 import numpy as np
@@ -62,7 +63,10 @@ def test_a_step_made_before_the_data_changed_samples_the_new_data():
     assert idata["posterior"]["mu"].mean() == pytest.approx(DATA.mean() + 3, abs=0.1)
 
 
-def test_an_interrupt_in_the_first_chain_keeps_its_draws(monkeypatch):
+def test_an_interrupt_in_the_first_chain_keeps_its_draws(monkeypatch, request):
+    # A process that a shell starts in the background ignores interrupts.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     compile_density, calls = direct_nuts.compile_density, count()
 
     def interrupting(variables):

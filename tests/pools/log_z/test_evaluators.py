@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from pymc_iscl import term
 from pymc_iscl.inference.model.log_density import LogDensity
-from pymc_iscl.normalisers import bound
 from pymc_iscl.normalisers.quadrature import normaliser
 from pymc_iscl.pools.log_z import evaluators, many_rows
 from tests.helpers import adapted, shift_against_model
@@ -11,7 +11,7 @@ from tests.kernels import KERNELS, heteroscedastic
 
 def on_the_general_path(objective, points, monkeypatch):
     """The same model, on the same pool, with no split."""
-    monkeypatch.setattr(bound, "find_split", lambda *_: None)
+    monkeypatch.setattr(term, "find_split", lambda *_, **__: None)
     rng = np.random.default_rng(0)
     general, [tuned] = LogDensity(objective.model, "posterior", rng), objective.normalisers
     monkeypatch.setattr(tuned.plan, "draw", lambda *_: tuned.grid)
@@ -38,13 +38,13 @@ def test_tuned_and_general_paths_agree(kernel, monkeypatch):
 
 
 def test_a_wrong_split_is_caught(monkeypatch):
-    find_split = bound.find_split
+    find_split = term.find_split
 
-    def wrong(energy, example, events):
-        split = find_split(energy, example, events)
+    def wrong(*args, **kwargs):
+        split = find_split(*args, **kwargs)
         return type(split)(**vars(split) | {"natural": 1.001 * split.natural})
 
-    monkeypatch.setattr(bound, "find_split", wrong)
+    monkeypatch.setattr(term, "find_split", wrong)
     kernel = KERNELS["Normal"]
     assert (
         adapted(kernel.model(kernel.data(60)))[0].normalisers[0].graph.evaluator.name == "general"
@@ -54,7 +54,7 @@ def test_a_wrong_split_is_caught(monkeypatch):
 @pytest.mark.parametrize("few_columns", [16, pytest.param(0, marks=pytest.mark.validation)])
 def test_rows_in_chunks_give_the_exact_posterior(few_columns, monkeypatch):
     """Rows with few parameters are chunked by `across_rows`, and the others by a scan."""
-    monkeypatch.setattr(bound, "find_split", lambda *_: None)
+    monkeypatch.setattr(term, "find_split", lambda *_, **__: None)
     monkeypatch.setattr(normaliser, "FEW_COLUMNS", few_columns)
     monkeypatch.setattr(evaluators, "CHUNK_ELEMENTS", 1024)
     monkeypatch.setattr(many_rows, "CHUNK_TERMS", 1024)
