@@ -52,5 +52,5 @@ def main(draws):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="take few draws")
-    main(200 if parser.parse_args().quick else 1000)
+    parser.add_argument("--quick", action="store_true", help="take fewer draws")
+    main(1000 if parser.parse_args().quick else 2000)
